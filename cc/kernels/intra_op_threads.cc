@@ -1,0 +1,77 @@
+#include "cc/kernels/intra_op_threads.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "cc/ops/c_handles.h"
+#include "unsupported/Eigen/CXX11/ThreadPool"
+
+namespace tfv {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+uint64_t ReadVarint(const uint8_t*& at, const uint8_t* end) {
+  uint64_t value = 0;
+  for (int shift = 0; at < end && shift < 64; shift += 7) {
+    value |= uint64_t{*at & 0x7Fu} << shift;
+    if (*at++ < 0x80) break;
+  }
+  return value;
+}
+
+// Linking protobuf would tie the library to one TensorFlow release. The setting is field 2 of
+// ConfigProto, and only the entries of field 1 are written before it.
+int64_t ConfiguredThreads(TF_OpKernelContext* context) {
+  constexpr uint64_t kDeviceCountTag = 1 << 3 | 2, kIntraOpTag = 2 << 3;
+  const Handle<TF_Buffer, TF_DeleteBuffer> config(TF_NewBuffer());
+  const Status status;
+  TF_GetSerializedConfigProto(context, config.get(), status.get());
+  const uint8_t* at = static_cast<const uint8_t*>(config->data);
+  const uint8_t* const end = at + config->length;
+  while (at < end) {
+    const uint64_t tag = ReadVarint(at, end), value = ReadVarint(at, end);
+    if (tag != kDeviceCountTag) return tag == kIntraOpTag ? value : 0;
+    at += value;
+  }
+  return 0;
+}
+
+int NumThreads(TF_OpKernelContext* context) {
+  int64_t threads = ConfiguredThreads(context);
+  const char* from_environment = getenv("TF_NUM_INTRAOP_THREADS");
+  if (threads == 0 && from_environment) threads = atoi(from_environment);
+  if (threads == 0) {
+    cpu_set_t cpus;
+    const bool fits = sched_getaffinity(0, sizeof cpus, &cpus) == 0;
+    threads = fits ? CPU_COUNT(&cpus) : std::thread::hardware_concurrency();
+  }
+  return std::clamp<int64_t>(threads, 1, kMaxThreads);
+}
+
+// Pools are never destroyed: a kernel may still be running when the process exits.
+Eigen::ThreadPool* PoolOf(int helpers) {
+  static std::mutex mutex;
+  static auto* const pools = new std::map<int, Eigen::ThreadPool*>;
+  const std::lock_guard<std::mutex> lock(mutex);
+  Eigen::ThreadPool*& pool = (*pools)[helpers];
+  if (!pool) pool = new Eigen::ThreadPool(helpers);
+  return pool;
+}
+
+}  // namespace
+
+Executor IntraOpExecutor(TF_OpKernelContext* context) {
+  const int threads = NumThreads(context);
+  if (threads == 1) return {};
+  return {threads, [pool = PoolOf(threads - 1)](std::function<void()> work) {
+            pool->Schedule(std::move(work));
+          }};
+}
+
+}  // namespace tfv
