@@ -1,0 +1,69 @@
+# Every target sets up what it needs under .venvs and build, given Python and a C++ compiler.
+PYTHON ?= python3
+TOOLS := .venvs/tools
+CURRENT := .venvs/current
+TFDF := .venvs/tfdf
+UV := $(TOOLS)/bin/uv
+PACKAGE := setup.py pyproject.toml MANIFEST.in \
+	$(shell find tf_forest_var -name '*.py') $(wildcard cc/core/* cc/ops/* cc/kernels/*)
+NATIVE_CODE = $(shell find cc tests benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+export TF_CPP_MIN_LOG_LEVEL ?= 2
+
+.PHONY: demo test test-current test-tfdf test-install lint format wheel clean
+.DELETE_ON_ERROR:
+
+demo: $(CURRENT)/.installed
+	$(CURRENT)/bin/python examples/demo.py build/demo.png
+
+# The two stacks run side by side.
+test: $(CURRENT)/.installed $(TFDF)/.installed
+	$(MAKE) -j2 --output-sync test-current test-tfdf
+
+test-current test-tfdf: test-%: $(CURRENT)/.installed $(TFDF)/.installed
+	TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
+		.venvs/$*/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
+
+test-install: $(CURRENT)/.installed
+	TFV_UV=$(abspath $(UV)) $(CURRENT)/bin/pytest -q -p no:cacheprovider tests/install
+
+lint: $(TOOLS)/.installed $(CURRENT)/.installed
+	$(TOOLS)/bin/ruff check .
+	$(TOOLS)/bin/ruff format --check .
+	$(TOOLS)/bin/clang-format --dry-run --Werror $(NATIVE_CODE)
+	$(TOOLS)/bin/mypy --python-executable $(CURRENT)/bin/python
+
+format: $(TOOLS)/.installed
+	$(TOOLS)/bin/ruff check --fix-only --quiet .
+	$(TOOLS)/bin/ruff format .
+	$(TOOLS)/bin/clang-format -i $(NATIVE_CODE)
+
+wheel: dist/.built
+
+clean:
+	rm -rf .venvs build dist
+
+$(TOOLS)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet 'uv>=0.7'
+	$(UV) pip install --quiet --python $(TOOLS) --group lint
+	touch $@
+
+dist/.built: $(PACKAGE) | $(TOOLS)/.installed
+	rm -rf dist
+	$(UV) build --quiet --python $(TOOLS)
+	touch $@
+
+EXTRAS_current := sklearn,ydf,plot
+EXTRAS_tfdf := sklearn,tfdf,plot
+EXTRAS_bench := sklearn,ydf,plot
+GROUP_current := test
+GROUP_tfdf := test
+GROUP_bench := bench
+
+$(addsuffix /.installed,$(CURRENT) $(TFDF) .venvs/bench): .venvs/%/.installed: dist/.built
+	$(UV) venv --quiet --allow-existing --python $(TOOLS) $(@D)
+	$(UV) pip install --quiet --python $(@D) --group $(GROUP_$*) \
+		--reinstall-package tf-forest-var "$$(ls dist/*.whl)[$(EXTRAS_$*)]"
+	touch $@
+
+-include benchmarks/benchmarks.mk cc/tests/native.mk cc/cuda/gpu.mk

@@ -1,0 +1,106 @@
+"""Calibration: from honest residuals to a per-leaf table and a few curves."""
+
+import numpy as np
+import tensorflow as tf
+
+from tf_forest_var import sketch
+from tf_forest_var.bags import Bags, NotTheTrainingSet, recover_bags
+from tf_forest_var.calibration import fitting, provenance, residuals
+from tf_forest_var.calibration.curves import Curves
+from tf_forest_var.calibration.residuals import Evidence, LeafEvidence
+from tf_forest_var.imported import ImportedForest
+from tf_forest_var.moments import paired
+from tf_forest_var.routing import Routing, Summary
+from tf_forest_var.rows import Rows
+
+_HOLD_OUT = "Calibrate on held-out rows, which neither the forest nor adapt has seen"
+
+
+def _training_bags(
+    routing: Routing, forest: ImportedForest | None, rows: Rows, adapted: np.ndarray
+) -> Bags | None:
+    """Returns the bags of a training set, and None for held-out rows. Refuses any others."""
+    reason = "Out-of-bag residuals need the source model, and this layer has none."
+    if forest is not None:
+        try:
+            bags = recover_bags(forest, rows)
+        except NotTheTrainingSet as mismatch:
+            reason = f"Out-of-bag residuals are not to be had, because {mismatch}"
+        else:
+            if not bags.draws.all():
+                return bags
+            reason = "The forest was trained without bootstrap, so no row is out of bag."
+            raise ValueError(f"x holds the training rows. {_HOLD_OUT}. {reason}")
+    if sketch.overlaps(adapted, rows) or provenance.grew_the_forest(routing, rows):
+        raise ValueError(f"x holds rows that were trained or adapted on. {_HOLD_OUT}. {reason}")
+    return None
+
+
+def _require_rows(found: int, needed: int, kind: str, coverage: float) -> None:
+    if found < needed:
+        raise ValueError(
+            f"Too few rows for coverage={coverage}: it needs {needed} {kind}, and x has {found}."
+        )
+
+
+def _gather_evidence(
+    routing: Routing, table: np.ndarray, rows: Rows, bags: Bags | None, coverage: float
+) -> tuple[Evidence, Evidence, LeafEvidence]:
+    """Returns the rows to fit on, the rows to rank, and the leaves' tables."""
+    needed = fitting.rows_for_coverage(coverage)
+    if bags is not None:
+        evidence, leaves = residuals.out_of_bag(routing, rows, bags)
+        _require_rows(len(evidence.mean), needed, "rows that two trees left out", coverage)
+        return evidence, evidence, leaves
+    if rows.weights is not None:
+        raise ValueError(
+            "sample_weight serves to recover a training set's bags, but x is held out."
+        )
+    _require_rows(len(rows), 2 * needed, "held-out rows", coverage)
+    # The guarantee holds only if nothing was fitted on the rows that set the ranks.
+    to_rank, to_fit = np.array_split(np.random.default_rng(0).permutation(len(rows)), 2)
+    evidence, leaves = residuals.leave_one_out(routing, table, rows[to_fit])
+    return evidence, residuals.held_out(routing, table, rows[to_rank], leaves), leaves
+
+
+def fit(
+    routing: Routing,
+    forest: ImportedForest | None,
+    table: np.ndarray,
+    adapted: np.ndarray,
+    rows: Rows,
+    coverage: float,
+) -> dict[str, np.ndarray]:
+    """`table` is the layer's leaf table and `adapted` its sketch. Returns the stage's tables."""
+    bags = _training_bags(routing, forest, rows, adapted)
+    to_fit, to_rank, leaves = _gather_evidence(routing, table, rows, bags, coverage)
+    parameters, bias_weights = [], []
+    for target in range(rows.y.shape[1]):
+        curves, weight = fitting.fit_curves(*(field[:, target] for field in to_fit), coverage)
+        residual, mean, spread, local_bias = (field[:, target] for field in to_rank)
+        curves = fitting.conformalise(
+            curves, residual - weight * local_bias, mean, spread, coverage
+        )
+        parameters.append(curves.flat())
+        bias_weights.append(weight)
+    return {
+        "calibration_table": np.hstack([table, paired(leaves.bias * bias_weights, leaves.within)]),
+        "calibration_curves": np.stack(parameters),
+        "coverage": np.array([coverage]),
+    }
+
+
+def outputs(summary: Summary, parameters: tf.Tensor, targets: int) -> list[tf.Tensor]:
+    """Calibrated mean and variance, lower and upper, from a summary of the calibration table."""
+    means, betweens = (
+        [values] if targets == 1 else tf.unstack(values, targets, axis=1)
+        for values in (summary.mean, summary.between_variance)
+    )
+    extras = tf.unstack(tf.transpose(summary.extra_means), 2 * targets)
+    by_target = [
+        Curves.from_flat(flat).outputs(means[k], betweens[k] + extras[2 * k + 1], extras[2 * k])
+        for k, flat in enumerate(tf.unstack(parameters, targets))
+    ]
+    if targets == 1:
+        return by_target[0]
+    return [tf.stack(values, axis=1) for values in zip(*by_target, strict=True)]

@@ -1,0 +1,39 @@
+"""Checks of arguments that several entry points share."""
+
+import contextlib
+import math
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+
+def finite_number(name: str, value: Any, *, at_least: float = -math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}.")
+    if not math.isfinite(value) or float(value) < at_least:
+        bound = f" and at least {at_least:g}" if math.isfinite(at_least) else ""
+        raise ValueError(f"{name} must be finite{bound}, got {value!r}.")
+    return float(value)
+
+
+def whole_number(name: str, value: Any, *, at_least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}.")
+    return int(finite_number(name, value, at_least=at_least))
+
+
+def fraction(name: str, value: Any) -> float:
+    if not 0 < finite_number(name, value) < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, got {value!r}.")
+    return float(value)
+
+
+@contextlib.contextmanager
+def value_errors() -> Iterator[None]:
+    """Eager callers get ValueError for bad input, whether Python or a kernel found it."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        raise ValueError(error.message) from None

@@ -1,0 +1,253 @@
+"""Lays a `Forest` out as the one uint32 vector that both walkers read.
+
+docs/format.md specifies the layout, and cc/core/forest.h is its native reader.
+"""
+
+import dataclasses
+import enum
+
+import numpy as np
+
+from tf_forest_var import limits
+from tf_forest_var.forest import Forest, Projection
+
+HEADER_WORDS = 8
+TERM_WORDS = 3
+# Projections are padded to whole groups, so that most take the same number of steps.
+TERMS_PER_GROUP = 2
+HIGHEST_KEY = np.uint32(0xFFFFFFFF)
+
+
+class Kind(enum.IntEnum):
+    THRESHOLD = 0
+    SMALL_SET = 1
+    LARGE_SET = 2
+    OBLIQUE = 3
+
+
+def ordered_key(values: np.ndarray) -> np.ndarray:
+    """Maps float32 to uint32 in the same order, so no FPU mode can alter a comparison."""
+    bits = np.asarray(values, np.float32).view(np.uint32)
+    return np.where(bits >> 31, ~bits, bits | np.uint32(0x80000000))
+
+
+def _threshold_key(threshold: np.ndarray) -> np.ndarray:
+    """Returns k such that x >= threshold exactly when ordered_key(x) > k."""
+    lowest_equal = np.where(threshold == 0, np.float32(-0.0), threshold)
+    return np.where(np.isnan(threshold), HIGHEST_KEY - 1, ordered_key(lowest_equal) - 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class PackedForest:
+    """Named views of the packed words."""
+
+    words: np.ndarray
+
+    def _section(self, index: int) -> np.ndarray:
+        trees, nodes, node_words, _, slots, _, pool, _ = map(int, self.words[:HEADER_WORDS])
+        ends = np.cumsum([HEADER_WORDS, nodes * node_words, trees, trees + 1, slots, pool])
+        return self.words[ends[index] : ends[index + 1]]
+
+    @property
+    def num_trees(self) -> int:
+        return int(self.words[0])
+
+    @property
+    def num_columns(self) -> int:
+        return int(self.words[3])
+
+    @property
+    def slot_bits(self) -> int:
+        return int(self.words[5])
+
+    @property
+    def nodes(self) -> np.ndarray:
+        return self._section(0).reshape(-1, int(self.words[2]))
+
+    @property
+    def roots(self) -> np.ndarray:
+        return self._section(1).astype(np.int64)
+
+    @property
+    def leaf_offsets(self) -> np.ndarray:
+        return self._section(2).astype(np.int64)
+
+    @property
+    def slot_columns(self) -> np.ndarray:
+        """The column behind each slot. Slot 0 belongs to the leaves and reads none."""
+        return self._section(3)
+
+    @property
+    def pool(self) -> np.ndarray:
+        return self._section(4)
+
+    @property
+    def payload(self) -> np.ndarray:
+        return self.nodes[:, 0]
+
+    @property
+    def slot(self) -> np.ndarray:
+        return self.nodes[:, 1] & ((1 << self.slot_bits) - 1)
+
+    @property
+    def missing_is_positive(self) -> np.ndarray:
+        return (self.nodes[:, 1] >> self.slot_bits & 1).astype(bool)
+
+    @property
+    def kind(self) -> np.ndarray:
+        return self.nodes[:, 1] >> (self.slot_bits + 1) & 3
+
+    @property
+    def jump(self) -> np.ndarray:
+        """How far ahead each node's negative child lies; 0 at a leaf."""
+        nodes = self.nodes
+        return nodes[:, 2] if nodes.shape[1] == 3 else nodes[:, 1] >> (self.slot_bits + 3)
+
+
+class _Pool:
+    """The variable-length parts of splits, each stored once."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[bytes, int] = {bytes(4): 0}
+        self._size = 1
+
+    def add(self, words: np.ndarray) -> int:
+        offset = self._offsets.setdefault(words.tobytes(), self._size)
+        if offset == self._size:
+            self._size += words.size
+            limits.check_limit("words of split data", self._size, limits.MAX_POOL_WORDS)
+        return offset
+
+    def words(self) -> np.ndarray:
+        return np.frombuffer(b"".join(self._offsets), np.uint32)
+
+
+def _bitmap(flags: np.ndarray) -> np.ndarray:
+    padded = np.zeros(-(-len(flags) // 32) * 32, bool)
+    padded[: len(flags)] = flags
+    return np.packbits(padded, bitorder="little").view(np.uint32)
+
+
+def _projection_words(projection: Projection, key: int, slot_of: np.ndarray) -> np.ndarray:
+    size = len(projection.columns)
+    padded = -(-size // TERMS_PER_GROUP) * TERMS_PER_GROUP
+    words = np.zeros(2 + padded * TERM_WORDS, np.uint32)
+    words[:2] = key, padded
+    terms = words[2:].reshape(padded, TERM_WORDS)
+    terms[:size, 0] = slot_of[projection.columns]
+    terms[:size, 1] = projection.weights.view(np.uint32)
+    terms[:size, 2] = projection.replacements.view(np.uint32)
+    return words
+
+
+def _breadth_first_order(forest: Forest, tree_of_node: np.ndarray) -> np.ndarray:
+    """Lists the nodes tree by tree and level by level, with siblings adjacent."""
+    levels, visited, is_split = [forest.roots], 0, ~forest.is_leaf
+    while len(level := levels[-1]) and visited <= len(is_split):
+        visited += len(level)
+        levels.append(forest.children[level[is_split[level]]].ravel())
+    order = np.concatenate(levels)
+    if len(order) != len(is_split) or np.bincount(order).max() > 1:
+        raise ValueError("The model's nodes do not form trees.")
+    return order[np.argsort(tree_of_node[order], kind="stable")]
+
+
+def pack(forest: Forest, num_columns: int, *, wide: bool = False) -> PackedForest:
+    """Packs a forest. Nodes take 8 bytes, or 12 if `wide` or if their fields need it."""
+    trees, count = len(forest.roots), len(forest.children)
+    limits.check_limit("trees", trees, limits.MAX_TREES)
+    limits.check_limit("nodes", count, limits.MAX_NODES)
+    limits.check_limit("leaves x targets", forest.leaf_values.size, limits.MAX_LEAF_CELLS)
+
+    is_leaf = forest.is_leaf
+    tree_of_node = np.repeat(np.arange(trees), np.diff(forest.roots, append=count))
+    leaves_before = np.concatenate([[0], np.cumsum(is_leaf)])
+    leaf_offsets = leaves_before[np.append(forest.roots, count)]
+
+    is_used = np.zeros(num_columns, bool)
+    is_used[forest.column[~is_leaf]] = True
+    for projection in forest.projections.values():
+        is_used[projection.columns] = True
+    slot_of = np.cumsum(is_used).astype(np.uint32)
+    slot_columns = np.append(0, np.flatnonzero(is_used))
+    slot_bits = (len(slot_columns) - 1).bit_length()
+
+    payload = _threshold_key(forest.threshold)
+    payload[is_leaf] = (leaves_before[:-1] - leaf_offsets[tree_of_node])[is_leaf]
+    kind = np.zeros(count, np.uint32)
+    pool = _Pool()
+    for node, flags in forest.category_sets.items():
+        bitmap = _bitmap(flags)
+        small = len(bitmap) == 1
+        kind[node] = Kind.SMALL_SET if small else Kind.LARGE_SET
+        payload[node] = bitmap[0] if small else pool.add(bitmap)
+    for node, projection in forest.projections.items():
+        kind[node] = Kind.OBLIQUE
+        payload[node] = pool.add(_projection_words(projection, payload[node], slot_of))
+
+    link = slot_of[np.where(is_leaf, 0, forest.column)]
+    link |= forest.missing_is_positive.astype(np.uint32) << slot_bits
+    link |= kind << (slot_bits + 1)
+    link[is_leaf] = 0
+
+    order = _breadth_first_order(forest, tree_of_node)
+    position = np.empty(count, np.int64)
+    position[order] = np.arange(count)
+    jump = np.where(is_leaf, 0, position[forest.children[:, 0]] - position).astype(np.uint32)
+    if wide or int(jump.max()).bit_length() + slot_bits + 3 > 32:
+        fields = [payload, link, jump]
+    else:
+        fields = [payload, link | jump << (slot_bits + 3)]
+    nodes = np.stack([field[order] for field in fields], axis=1)
+
+    pool_words = pool.words()
+    header = [trees, count, len(fields), num_columns, len(slot_columns), slot_bits]
+    header += [len(pool_words), int(kind.max())]
+    sections = [header, nodes.ravel(), forest.roots, leaf_offsets, slot_columns, pool_words]
+    return PackedForest(np.concatenate(sections, dtype=np.uint32, casting="unsafe"))
+
+
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(f"the forest {fault}")
+
+
+def validate(packed: PackedForest, categories_per_column: np.ndarray) -> None:
+    """Checks stored words in full. The kernels need only stay safe on them, not right."""
+    words = packed.words
+    _require(words.dtype == np.uint32 and words.ndim == 1, "is not a uint32 vector")
+    _require(len(words) >= HEADER_WORDS, "has no header")
+    trees, count, node_words, columns, slots, slot_bits, pool, highest = map(int, words[:8])
+    expected = HEADER_WORDS + count * node_words + 2 * trees + 1 + slots + pool
+    _require(len(words) == expected, f"should have {expected} words, but has {len(words)}")
+    _require(0 < trees <= count and node_words in (2, 3) and pool > 0, "has an impossible header")
+    _require(slots > 0 and slot_bits == (slots - 1).bit_length(), "has a wrong slot width")
+    _require(columns == len(categories_per_column), "does not fit the stored features")
+    _require(packed.slot_columns.max() < columns, "reads a column that does not exist")
+
+    roots, jump, kind, payload = packed.roots, packed.jump, packed.kind, packed.payload
+    sizes = np.diff(roots, append=count)
+    _require(roots[0] == 0 and sizes.min() > 0, "has roots out of order")
+    _require(packed.slot.max() < slots and kind.max() == highest, "has an unknown split")
+    tree_of_node = np.repeat(np.arange(trees), sizes)
+    splits = np.flatnonzero(jump)
+    negative = splits + jump[splits]
+    _require(np.all(negative + 1 < (roots + sizes)[tree_of_node[splits]]), "jumps out of a tree")
+    parents = np.bincount(np.concatenate([roots, negative, negative + 1]), minlength=count)
+    _require(np.all(parents == 1), "has nodes that do not form trees")
+
+    is_leaf, offsets = jump == 0, packed.leaf_offsets
+    leaves_per_tree = np.bincount(tree_of_node[is_leaf], minlength=trees)
+    _require(np.array_equal(offsets, np.append(0, leaves_per_tree.cumsum())), "miscounts leaves")
+    _require(not packed.nodes[is_leaf, 1].any(), "has a leaf with a test")
+    _require(np.all(payload[is_leaf] < leaves_per_tree[tree_of_node[is_leaf]]), "has a stray leaf")
+    numbers = offsets[tree_of_node[is_leaf]] + payload[is_leaf]
+    _require(np.bincount(numbers).max() == 1, "numbers two leaves alike")
+
+    is_large = kind == Kind.LARGE_SET
+    set_words = -(-categories_per_column[packed.slot_columns[packed.slot[is_large]]] // 32)
+    _require(np.all(payload[is_large] + set_words <= pool), "has a set outside its pool")
+    heads = payload[kind == Kind.OBLIQUE].astype(np.int64)
+    _require(np.all(heads + 2 <= pool), "has a projection outside its pool")
+    ends = heads + 2 + packed.pool[heads + 1].astype(np.int64) * TERM_WORDS
+    _require(np.all(ends <= pool), "has a projection outside its pool")

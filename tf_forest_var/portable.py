@@ -1,0 +1,188 @@
+"""The second walker: the same packed forest, walked in stock TensorFlow ops.
+
+A gather costs far more than arithmetic here, so a step takes two: the node, as one int64, and the
+row's key. The node's threshold lies in its high half, and keys are shifted up to match, so the
+two compare as they are. Each feature has two columns of keys, with missing values lowest in one
+and highest in the other.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_forest_var.packing import TERM_WORDS, Kind, PackedForest
+from tf_forest_var.routing import ForestRouting, Routing
+from tf_forest_var.variables import new_variable
+
+_STEPS_PER_ROUND = 4
+_LOWEST, _HIGHEST = np.iinfo(np.int32).min, np.iinfo(np.int32).max
+_CATEGORY_MASK = 0x7FFFFF
+_and, _shift_right = tf.bitwise.bitwise_and, tf.bitwise.right_shift
+
+
+def _signed(unsigned_keys: np.ndarray) -> np.ndarray:
+    return (unsigned_keys ^ np.uint32(0x80000000)).view(np.int32)
+
+
+def _keys(values: tf.Tensor, missing: int) -> tf.Tensor:
+    bits = tf.bitcast(values, tf.int32)
+    return tf.where(tf.math.is_nan(values), missing, tf.where(bits < 0, bits ^ _HIGHEST, bits))
+
+
+class PortableWalker(tf.Module):
+    def __init__(self, packed: PackedForest) -> None:
+        super().__init__()
+        kind, jump = packed.kind, packed.jump.astype(np.int64)
+        self._has_sets = bool(np.isin(kind, (Kind.SMALL_SET, Kind.LARGE_SET)).any())
+        self._has_projections = bool((kind == Kind.OBLIQUE).any())
+        self._slots = len(packed.slot_columns)
+        self._roots = packed.roots.astype(np.int32)
+        self._slot_columns = packed.slot_columns.astype(np.int32)
+
+        # A leaf reads slot 0, whose key passes nothing, and jumps by 0: it stays where it is.
+        self._column_bits = (2 * self._slots - 1).bit_length()
+        kind_bits = 2 if kind.any() else 0
+        self._jump_shift = self._column_bits + kind_bits
+        low = packed.slot + packed.missing_is_positive * self._slots
+        low |= kind.astype(np.int64) << self._column_bits
+        self.jumps = None
+        if int(jump.max()).bit_length() + self._jump_shift > 31:
+            self.jumps = new_variable("jumps", jump.astype(np.int32))
+        else:
+            low |= jump << self._jump_shift
+        is_key = (kind == Kind.THRESHOLD) & (jump > 0)
+        high = np.where(is_key, _signed(packed.payload), packed.payload.view(np.int32))
+        self.nodes = new_variable("nodes", high.astype(np.int64) << 32 | low)
+        self.pool = new_variable("pool", packed.pool.view(np.int32))
+
+    def leaves(self, x: tf.Tensor) -> tf.Tensor:
+        """`[rows, trees]`, numbered within each tree."""
+        nodes, pool = self.nodes.value(), self.pool.value()
+        jumps = None if self.jumps is None else self.jumps.value()
+        rows, trees = tf.shape(x)[0], len(self._roots)
+        values = tf.pad(
+            tf.gather(x, self._slot_columns[1:], axis=1), [[0, 0], [1, 0]], "CONSTANT", np.nan
+        )
+        keys = tf.concat([_keys(values, _LOWEST), _keys(values, _HIGHEST)], axis=1)
+        keys = tf.reshape(tf.cast(keys, tf.int64) * (1 << 32), [-1])
+        values = tf.reshape(tf.concat([values, values], axis=1), [-1])
+
+        def step(index: tf.Tensor, row_start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            node = tf.gather(nodes, index)
+            low = tf.cast(node, tf.int32)
+            column = _and(low, (1 << self._column_bits) - 1)
+            key = tf.gather(keys, row_start + column)
+            positive = key > node
+            if self._has_sets or self._has_projections:
+                kind = _and(_shift_right(low, self._column_bits), 3)
+                payload = tf.cast(_shift_right(node, 32), tf.int32)
+            if self._has_sets:
+                positive = tf.where(kind == 0, positive, _is_in_set(pool, kind, payload, key))
+            if self._has_projections:
+                at = tf.where(kind == Kind.OBLIQUE.value)
+                picked = (tf.gather_nd(v, at) for v in (payload, row_start, column >= self._slots))
+                positive = tf.tensor_scatter_nd_update(
+                    positive, at, _projects(pool, values, *picked)
+                )
+            jump = _shift_right(low, self._jump_shift) if jumps is None else tf.gather(jumps, index)
+            return index + jump + tf.cast(positive, tf.int32), jump
+
+        def one_round(index: tf.Tensor, row_start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            for _ in range(_STEPS_PER_ROUND):
+                index, jump = step(index, row_start)
+            return index, jump > 0
+
+        # Tree by tree, so that neighbouring walks read the same nodes.
+        row_starts = tf.tile(tf.range(rows) * (2 * self._slots), [trees])
+        index = tf.reshape(tf.tile(self._roots[:, None], [1, rows]), [-1])
+        index = _walk_until_done(one_round, index, row_starts)
+        leaves = tf.cast(_shift_right(tf.gather(nodes, index), 32), tf.int32)
+        return tf.transpose(tf.reshape(leaves, [trees, rows]))
+
+
+def _walk_until_done(one_round: Any, index: tf.Tensor, row_starts: tf.Tensor) -> tf.Tensor:
+    """All walks step together while most are moving. After that only the moving ones do."""
+
+    def mostly_moving(_: tf.Tensor, moving: tf.Tensor) -> tf.Tensor:
+        return 2 * tf.reduce_sum(tf.cast(moving, tf.int32)) > tf.size(moving)
+
+    start = (index, tf.ones_like(index, tf.bool))
+    index, moving = tf.while_loop(mostly_moving, lambda at, _: one_round(at, row_starts), start)
+
+    def move_some(index: tf.Tensor, places: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        moved, moving = one_round(tf.gather_nd(index, places), tf.gather_nd(row_starts, places))
+        return tf.tensor_scatter_nd_update(index, places, moved), tf.boolean_mask(places, moving)
+
+    shapes = (tf.TensorShape([None]), tf.TensorShape([None, 1]))
+    return tf.while_loop(
+        lambda _, places: tf.size(places) > 0, move_some, (index, tf.where(moving)), shapes
+    )[0]
+
+
+def _is_in_set(pool: tf.Tensor, kind: tf.Tensor, payload: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+    code = _and(tf.cast(_shift_right(key, 32), tf.int32), _CATEGORY_MASK)
+    is_large = kind == Kind.LARGE_SET.value
+    place = tf.minimum(payload + _shift_right(code, 5), tf.size(pool) - 1)
+    word = tf.where(is_large, tf.gather(pool, tf.where(is_large, place, 0)), payload)
+    return _and(_shift_right(word, _and(code, 31)), 1) == 1
+
+
+def _projects(
+    pool: tf.Tensor,
+    values: tf.Tensor,
+    head: tf.Tensor,
+    row_start: tf.Tensor,
+    missing_is_positive: tf.Tensor,
+) -> tf.Tensor:
+    """Adds the terms one at a time, since a reduction could round differently."""
+    terms = tf.gather(pool, head + 1)
+
+    def add_term(term: tf.Tensor, total: tf.Tensor, lacks_value: tf.Tensor) -> tuple:
+        is_real = term < terms
+        at = tf.where(is_real, head + 2 + term * TERM_WORDS, 0)
+        slot, weight, replacement = (tf.gather(pool, at + word) for word in range(TERM_WORDS))
+        value = tf.gather(values, row_start + tf.where(is_real, slot, 0))
+        value = tf.where(tf.math.is_nan(value), tf.bitcast(replacement, tf.float32), value)
+        total += tf.where(is_real, tf.bitcast(weight, tf.float32) * value, 0.0)
+        return term + 1, total, lacks_value | (is_real & tf.math.is_nan(value))
+
+    most = tf.reduce_max(terms)
+    start = (0, tf.zeros_like(head, tf.float32), tf.zeros_like(head, tf.bool))
+    _, total, lacks_value = tf.while_loop(lambda term, *_: term < most, add_term, start)
+    passes = _keys(total, _LOWEST) > tf.gather(pool, head) ^ _LOWEST
+    return tf.where(lacks_value, missing_is_positive, passes)
+
+
+class PortableRouting(Routing):
+    """Serves a forest, and any second forest, without the native ops."""
+
+    def __init__(self, native: ForestRouting, second_forest: PackedForest | None) -> None:
+        self.leaf_offsets = native.leaf_offsets
+        self._encoder = native.encoder
+        self._first = PortableWalker(native.packed)
+        self.resources = [self._first, *native.encoder.tables]
+        if second_forest is not None:
+            self._second = PortableWalker(second_forest)
+            self._second_offsets = second_forest.leaf_offsets[:-1].astype(np.int32)
+            self.resources.append(self._second)
+
+    def encode(self, inputs: Any) -> tf.Tensor:
+        return self._encoder(inputs)
+
+    def leaves(self, x: tf.Tensor, trees: range) -> tf.Tensor:
+        return self._first.leaves(x)[:, trees.start : trees.stop]
+
+    def two_tree(self, x: tf.Tensor, table: Callable[[str], tf.Tensor]) -> tf.Tensor:
+        first_means, second_values = table("first_means"), table("second_values")
+
+        def of_block(block: tf.Tensor) -> tf.Tensor:
+            mu = tf.gather(first_means, self.table_rows(block))
+            h = tf.gather(second_values, self._second.leaves(block) + self._second_offsets)
+            return tf.reduce_mean((h - mu) * mu, axis=1)
+
+        return self.in_blocks(of_block, x)
+
+    def _moments(self, x: tf.Tensor, y: np.ndarray, weights: np.ndarray, trees: range) -> Any:
+        raise TypeError("An export serves statistics, and cannot gather them.")

@@ -1,0 +1,1 @@
+"""Results that print as a table and have a plot."""

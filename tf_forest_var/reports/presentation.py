@@ -1,0 +1,65 @@
+"""What the reports share: tables, figures and a layer's outputs as arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_forest_var import checks
+from tf_forest_var.extras import import_extra
+from tf_forest_var.layer_bodies import VarianceLayer
+
+
+class Report:
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def per_target(values: np.ndarray) -> Any:
+    """A float for one target, and an array for several."""
+    return float(values[0]) if len(values) == 1 else values
+
+
+def _cell(value: Any, style: str) -> str:
+    if isinstance(value, str):
+        return value
+    return "  ".join(format(number, style) for number in np.ravel(value))
+
+
+def table(title: str, rows: Sequence[tuple]) -> str:
+    """Each row is a label, a value or one per target, and optionally a format."""
+    width = max(len(row[0]) for row in rows)
+    lines = [f"  {label:<{width}}  {_cell(v, *style or ['.4g'])}" for label, v, *style in rows]
+    return "\n".join([title, *lines])
+
+
+def figure(panels: int) -> tuple[Any, Any]:
+    pyplot = import_extra("matplotlib.pyplot", "plot")
+    return pyplot.subplots(1, panels, figsize=(5.2 * panels, 4.4), layout="constrained")
+
+
+def some_rows(count: int, most: int) -> np.ndarray:
+    """Enough rows to show a pattern, and few enough to draw."""
+    return np.random.default_rng(0).permutation(count)[:most]
+
+
+def check_target(target: int, targets: int) -> None:
+    if checks.whole_number("target", target, at_least=0) >= targets:
+        raise ValueError(f"target must be below {targets}, got {target}.")
+
+
+def check_layer(layer: Any) -> VarianceLayer:
+    if not isinstance(layer, VarianceLayer):
+        raise TypeError(
+            f"layer must be a ForestVariance or LeafVariance, got {type(layer).__name__}."
+        )
+    return layer
+
+
+def outputs_of(layer: VarianceLayer, x: Any, keys: Sequence[str]) -> list[np.ndarray]:
+    """Float64 `[rows, targets]`, whatever the layer's own `outputs` and `dtype`."""
+    with checks.value_errors():
+        outputs = layer.estimator.predict(x, keys, tf.float64.name)
+    targets = layer.estimator.state.current().targets
+    return [outputs[key].numpy().reshape(-1, targets) for key in keys]

@@ -1,0 +1,148 @@
+"""Reads labelled rows from arrays or a dataset, a bounded batch at a time."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import tensorflow as tf
+
+from tf_forest_var.encoding import as_table
+from tf_forest_var.host_columns import as_numbers
+from tf_forest_var.routing import Routing
+
+_VALUES_PER_BATCH = 1 << 24
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    x: tf.Tensor  # Encoded.
+    y: np.ndarray  # [rows, targets]
+    weights: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, part: slice | np.ndarray) -> "Rows":
+        x = self.x[part] if isinstance(part, slice) else tf.gather(self.x, part)
+        return Rows(x, self.y[part], None if self.weights is None else self.weights[part])
+
+
+def is_dataset(x: Any) -> bool:
+    return isinstance(x, tf.data.Dataset | tf.distribute.DistributedDataset)
+
+
+def rows_per_batch(columns: int) -> int:
+    return int(np.clip(_VALUES_PER_BATCH // columns, 1, 1 << 19))
+
+
+def dense_pieces(x: Any) -> Iterator[Any]:
+    """Cuts a sparse matrix into pieces that are small enough to make dense."""
+    matrix, step = scipy.sparse.csr_array(x), rows_per_batch(x.shape[-1])
+    return (matrix[start : start + step] for start in range(0, max(x.shape[0], 1), step))
+
+
+def _refuse_first(name: str, rule: str, values: np.ndarray, is_good: np.ndarray, row: int) -> None:
+    if not is_good.all():
+        place = tuple(np.argwhere(~is_good)[0])
+        raise ValueError(f"{name} must be {rule}, got {values[place]} in row {row + place[0]}.")
+
+
+def read_targets(y: Any, rows: int, first_row: int = 0) -> np.ndarray:
+    values = as_numbers("y", y, np.float64)
+    if values.ndim not in (1, 2) or len(values) != rows or values.shape[1:] == (0,):
+        raise ValueError(
+            f"y must have a row for each of the {rows} in x, got shape {values.shape}."
+        )
+    _refuse_first("y", "finite", values, np.isfinite(values), first_row)
+    return values[:, None] if values.ndim == 1 else values
+
+
+def _read_weights(weights: Any, rows: int, first_row: int = 0) -> np.ndarray | None:
+    if weights is None:
+        return None
+    values = as_numbers("sample_weight", weights, np.float64)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"sample_weight must have shape ({rows},), got {values.shape}.")
+    is_good = np.isfinite(values) & (values >= 0)
+    _refuse_first("sample_weight", "finite and not negative", values, is_good, first_row)
+    return values.reshape(rows)
+
+
+def dataset_elements(dataset: Any, columns: int) -> Iterator[tuple]:
+    """Yields `(x, y)` or `(x, y, weight)` in large batches."""
+    spec = dataset.element_spec
+    if not isinstance(spec, tuple) or len(spec) not in (2, 3):
+        raise ValueError(f"The dataset x must yield (x, y) or (x, y, weight), got {spec}.")
+    if isinstance(dataset, tf.distribute.DistributedDataset):
+        strategy = tf.distribute.get_strategy()
+        return (part for step in dataset for part in strategy.experimental_local_results(step))
+    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise ValueError("The dataset x is infinite. Remove its repeat(), or bound it with take().")
+    return iter(_rebatched(dataset, rows_per_batch(columns), columns))
+
+
+def _rebatched(dataset: tf.data.Dataset, size: int, columns: int) -> tf.data.Dataset:
+    specs = tf.nest.flatten(dataset.element_spec)
+    if not all(isinstance(s, tf.TensorSpec) and s.shape.rank is not None for s in specs):
+        return dataset
+    features = dataset.element_spec[0]
+    is_one_vector = isinstance(features, tf.TensorSpec) and features.shape.rank == 1 and columns > 1
+    if is_one_vector or any(spec.shape.rank == 0 for spec in specs):
+        return dataset.batch(size)
+    return dataset.rebatch(size)
+
+
+def _label_column(routing: Routing, x: Any) -> Any:
+    if isinstance(x, pd.DataFrame | Mapping) and routing.label and routing.label in x:
+        return x[routing.label]
+    raise ValueError("y is needed, unless x is a dataset of (x, y) or has the label column.")
+
+
+def read_batches(routing: Routing, x: Any, y: Any, weights: Any) -> Iterator[Rows]:
+    for rows in _batches(routing, x, y, weights):
+        if routing.leaf_values is not None and rows.y.shape[1] != routing.leaf_values.shape[1]:
+            targets = routing.leaf_values.shape[1]
+            raise ValueError(f"y must have the forest's {targets} targets, got {rows.y.shape[1]}.")
+        yield rows
+
+
+def _batches(routing: Routing, x: Any, y: Any, weights: Any) -> Iterator[Rows]:
+    if is_dataset(x):
+        if y is not None or weights is not None:
+            raise ValueError("With a dataset as x, y and sample_weight come from its elements.")
+        seen = 0
+        for features, targets, *weight in dataset_elements(x, routing.columns):
+            rows = len(encoded := routing.encode(features))
+            row_weights = _read_weights(weight[0] if weight else None, rows, seen)
+            yield Rows(encoded, read_targets(targets, rows, seen), row_weights)
+            seen += rows
+        return
+
+    x = as_table(x)
+    y = _label_column(routing, x) if y is None else y
+    if scipy.sparse.issparse(x):
+        rows, pieces = x.shape[0], map(routing.encode, dense_pieces(x))
+    else:
+        whole, step = routing.encode(x), rows_per_batch(routing.columns)
+        rows, pieces = len(whole), (whole[i : i + step] for i in range(0, len(whole), step))
+    y, weights, seen = read_targets(y, rows), _read_weights(weights, rows), 0
+    for piece in pieces:
+        part = slice(seen, seen := seen + len(piece))
+        yield Rows(piece, y[part], None if weights is None else weights[part])
+
+
+def read_all(routing: Routing, x: Any, y: Any, weights: Any) -> Rows:
+    batches = [batch for batch in read_batches(routing, x, y, weights) if len(batch)]
+    if not batches:
+        raise ValueError("x has no rows.")
+    if len(batches) == 1:
+        return batches[0]
+    all_weights = [batch.weights for batch in batches if batch.weights is not None]
+    return Rows(
+        tf.concat([batch.x for batch in batches], 0),
+        np.concatenate([batch.y for batch in batches]),
+        np.concatenate(all_weights) if all_weights else None,
+    )

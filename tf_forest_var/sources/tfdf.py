@@ -1,0 +1,70 @@
+"""Imports TF-DF models, live or saved. A saved one needs YDF but not TF-DF."""
+
+import os
+import tempfile
+from typing import Any
+
+import tensorflow as tf
+
+from tf_forest_var.schema import Schema
+from tf_forest_var.sources import yggdrasil
+from tf_forest_var.sources.tfdf_graph import Origin, trace_columns
+from tf_forest_var.sources.yggdrasil import Input, YggdrasilSource
+from tf_forest_var.sources.yggdrasil_nodes import ydf
+
+
+def from_tfdf(model: Any, learner: Any) -> YggdrasilSource:
+    settings = yggdrasil.learner_settings(learner)
+    if isinstance(model, str | os.PathLike):
+        return _from_directory(os.fspath(model), settings)
+    if getattr(model, "num_training_examples", 1) is None:
+        raise ValueError(f"model is not fitted ({type(model).__name__}). Call its fit first.")
+    if settings is None and hasattr(model, "learner_params"):
+        settings = yggdrasil.forest_settings(model.learner_params, is_cart=model.learner == "CART")
+    # Saving is the public way to see the model's graph.
+    with tempfile.TemporaryDirectory() as directory:
+        model.save(directory)
+        return _from_directory(directory, settings)
+
+
+def _from_directory(directory: str, settings: dict[str, Any] | None) -> YggdrasilSource:
+    graph_path, assets = (
+        os.path.join(directory, "saved_model.pb"),
+        os.path.join(directory, "assets"),
+    )
+    if not (tf.io.gfile.exists(graph_path) and tf.io.gfile.exists(assets)):
+        raise ValueError(
+            f"model is the path {directory!r}, but no saved TF-DF model is there. For a YDF model, "
+            "pass what ydf.load_model returns."
+        )
+    if sum(name.endswith("data_spec.pb") for name in tf.io.gfile.listdir(assets)) != 1:
+        raise ValueError("model must hold exactly one forest, with one task.")
+    model = ydf.load_model(assets)
+    yggdrasil.check_supported(model)
+    with tf.io.gfile.GFile(graph_path, "rb") as graph:
+        origins = trace_columns(graph.read())
+
+    inputs = _group_by_input({f.column_idx: origins[f.name] for f in model.input_features()})
+    features = yggdrasil.read_features(model.data_spec(), inputs)
+    if next(iter(origins.values())).name is None:
+        schema = Schema.of_matrix(features[0].width, features[0].categories)
+    else:
+        schema = Schema(features)
+    return YggdrasilSource(model, inputs, schema, settings)
+
+
+def _group_by_input(origins: dict[int, Origin]) -> list[Input]:
+    groups: dict[str | None, list[tuple[int, int]]] = {}
+    for column, origin in origins.items():
+        groups.setdefault(origin.name, []).append((origin.index, column))
+    inputs = []
+    for name, members in groups.items():
+        indices, columns = zip(*sorted(members), strict=True)
+        first = origins[columns[0]]
+        if indices != tuple(range(first.width or 1)):
+            raise ValueError(
+                f"model has preprocessing that repeats or leaves out parts of {name or 'its input'}"
+                ". Pass model.call_get_leaves(x) to LeafVariance instead."
+            )
+        inputs.append(Input(name or "inputs", first.width, columns, first.integer_offset))
+    return inputs

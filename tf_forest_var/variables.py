@@ -1,0 +1,27 @@
+"""Creates the variables and tables that graphs read."""
+
+import concurrent.futures
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+T = TypeVar("T")
+
+
+def outside_any_scope(work: Callable[[], T]) -> T:
+    """Runs eagerly and outside any distribution strategy, whose scopes are per thread.
+
+    A strategy would mirror our variables, which needs their shapes to be fixed.
+    """
+    if tf.executing_eagerly() and not tf.distribute.has_strategy():
+        return work()
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(work).result()
+
+
+def new_variable(name: str, value: Any) -> tf.Variable:
+    """A variable of any length, kept beside the kernels that read it."""
+    with tf.device("CPU:0"):
+        value = tf.convert_to_tensor(value)
+        return tf.Variable(value, trainable=False, name=name, shape=[None] * value.shape.rank)
