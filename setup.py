@@ -1,6 +1,9 @@
 """Compiles the ops. Everything else about the package is in pyproject.toml."""
 
 import importlib.util
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -31,6 +34,15 @@ class BuildOps(build_ext):
         ext.extra_compile_args += ["-isystem", str(tensorflow / "include")]
         ext.extra_link_args += ["-Wl,--no-as-needed", str(stub)]
         super().build_extension(ext)
+
+    def run(self) -> None:
+        super().run()
+        # A library left by an earlier build must not slip into this wheel.
+        for older in Path(self.build_lib).glob("tf_forest_var/_gpu_ops-*.so"):
+            older.unlink()
+        if os.environ.get("TFV_BUILD_GPU") == "1":
+            package = Path(self.get_ext_fullpath(self.extensions[0].name)).resolve().parent
+            subprocess.run([sys.executable, "cc/cuda/build_library.py", package], check=True)
 
 
 class WheelForAnyPython(bdist_wheel):

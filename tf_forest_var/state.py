@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_forest_var.moments import Moments
-from tf_forest_var.variables import new_variable
+from tf_forest_var.variables import kernel_device, new_variable
 
 FORMAT_VERSION = 1
 
@@ -115,7 +115,7 @@ class State:
         self.replace(self._restore(dict(arrays)))
 
     def replace(self, tables: Mapping[str, Any]) -> None:
-        with self.lock, tf.init_scope(), tf.device("CPU:0"):
+        with self.lock, tf.init_scope(), tf.device(kernel_device()):
             old, new = self._current, Statistics(tables)
             try:
                 self._install(new)

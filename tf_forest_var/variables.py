@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from tf_forest_var import native
+
 T = TypeVar("T")
 
 
@@ -20,8 +22,15 @@ def outside_any_scope(work: Callable[[], T]) -> T:
         return thread.submit(work).result()
 
 
+def kernel_device() -> str:
+    """Where TensorFlow runs the ops unless told otherwise."""
+    return "GPU:0" if native.has_gpu_kernels and tf.config.list_logical_devices("GPU") else "CPU:0"
+
+
 def new_variable(name: str, value: Any) -> tf.Variable:
     """A variable of any length, kept beside the kernels that read it."""
     with tf.device("CPU:0"):
         value = tf.convert_to_tensor(value)
+    # The kernels read forests and float64 tables. The rest, such as a header, is for the host.
+    with tf.device(kernel_device() if value.dtype in (tf.uint32, tf.float64) else "CPU:0"):
         return tf.Variable(value, trainable=False, name=name, shape=[None] * value.shape.rank)
