@@ -25,6 +25,13 @@ uint64_t ReadVarint(const uint8_t*& at, const uint8_t* end) {
   return value;
 }
 
+// Constant folding runs kernels outside any session, where asking for the session's settings
+// follows a null pointer. Grappler leaves the step at 0, and shape inference sets it to -1.
+bool IsFoldingConstants(TF_OpKernelContext* context) {
+  const int64_t step = TF_StepId(context);
+  return step == 0 || step == -1;
+}
+
 // Linking protobuf would tie the library to one TensorFlow release. The setting is field 2 of
 // ConfigProto, and only the entries of field 1 are written before it.
 int64_t ConfiguredThreads(TF_OpKernelContext* context) {
@@ -43,7 +50,7 @@ int64_t ConfiguredThreads(TF_OpKernelContext* context) {
 }
 
 int NumThreads(TF_OpKernelContext* context) {
-  int64_t threads = ConfiguredThreads(context);
+  int64_t threads = IsFoldingConstants(context) ? 0 : ConfiguredThreads(context);
   const char* from_environment = getenv("TF_NUM_INTRAOP_THREADS");
   if (threads == 0 && from_environment) threads = atoi(from_environment);
   if (threads == 0) {
