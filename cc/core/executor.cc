@@ -65,8 +65,12 @@ int Executor::ThreadsFor(int64_t rows, int64_t trees) const {
 void Executor::Run(int count, const std::function<void(int)>& task) const {
   if (count == 1) return task(0);
   const auto batch = std::make_shared<Batch>(count, task);
-  for (int helper = 1; helper < std::min(count, threads); ++helper) {
-    schedule([batch] { batch->Work(); });
+  try {
+    for (int helper = 1; helper < std::min(count, threads); ++helper) {
+      schedule([batch] { batch->Work(); });
+    }
+  } catch (const std::exception&) {
+    // Earlier helpers may be running `task`, so carry on with those.
   }
   batch->Work();
   batch->Wait();
