@@ -36,6 +36,12 @@ std::vector<T> OnHost(Call& call, const T* data, int64_t count) {
 
 template <class T>
 T* Output(Call& call, int index, const Shape& shape) {
+  // TensorFlow ends the process on a shape whose size overflows.
+  int64_t bytes = sizeof(double);
+  for (const int64_t size : shape) {
+    Require(!__builtin_mul_overflow(bytes, size, &bytes), "An output of shape ", Shown{shape},
+            " is too large. Pass fewer rows at a time.");
+  }
   return static_cast<T*>(call.Output(index, shape));
 }
 
@@ -153,10 +159,10 @@ VarianceJob PrepareForestVariance(Call& call, int64_t targets) {
           table,
           targets,
           call.OutputElementBytes(0) == 8,
-          call.Output(0, shape),
-          call.Output(1, shape),
-          call.Output(2, shape),
-          call.Output(3, shape),
+          Output<void>(call, 0, shape),
+          Output<void>(call, 1, shape),
+          Output<void>(call, 2, shape),
+          Output<void>(call, 3, shape),
           Output<double>(call, 4, {features.rows, table.width - 2 * targets})};
 }
 
