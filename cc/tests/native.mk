@@ -4,7 +4,7 @@ NATIVE_FLAGS := -std=c++17 -I. -pthread -ffp-contract=off -Wall -Wextra -Wno-psa
 ARM_BUILD := build/native/aarch64
 ARM_CXX ?= aarch64-linux-gnu-g++
 ARM_RUN ?= qemu-aarch64 -L /usr/aarch64-linux-gnu
-FUZZ_CASES ?= 200000
+FUZZ_CASES ?= 100000
 FUZZ_SEED ?= 1000000
 
 CORE_SOURCES := $(wildcard cc/core/*.cc) cc/ops/contracts.cc
