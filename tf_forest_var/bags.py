@@ -30,11 +30,12 @@ class Bags:
 
 
 def _count_draws(forest: ImportedForest, rows: int) -> np.ndarray:
+    drawn_rows = forest.source.drawn_rows(rows)
+    if drawn_rows is None:
+        raise NotTheTrainingSet(forest, f"it did not have {rows} rows")
     draws = np.zeros((forest.routing.num_trees, rows), np.uint8)
-    for tree, drawn in enumerate(forest.source.drawn_rows(rows)):
+    for tree, drawn in enumerate(drawn_rows):
         counts = np.bincount(drawn, minlength=rows)
-        if len(counts) > rows:
-            raise NotTheTrainingSet(forest, f"it had more than these {rows} rows")
         if counts.max() > np.iinfo(draws.dtype).max:
             draws = draws.astype(np.uint32)
         draws[tree] = counts
@@ -59,9 +60,6 @@ def in_bag_moments(forest: ImportedForest, rows: Rows, bags: Bags, trees: range)
 
 
 def recover_bags(forest: ImportedForest, rows: Rows) -> Bags:
-    expected = forest.routing.training_rows
-    if expected and len(rows) < expected:
-        raise NotTheTrainingSet(forest, f"it had {expected} rows, and these are {len(rows)}")
     bags = Bags(_count_draws(forest, len(rows)), rows.weights)
     first_trees = range(min(_TREES_TO_PROVE, forest.routing.num_trees))
     try:

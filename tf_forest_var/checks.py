@@ -30,6 +30,14 @@ def fraction(name: str, value: Any) -> float:
     return float(value)
 
 
+def refuse_if(is_bad: tf.Tensor, template: str, *values: tf.Tensor) -> Any:
+    """Raises, or in a graph gives a scope whose ops wait for the check. Values fill each `\\0`."""
+    message = tf.strings.format(template, values, placeholder="\0")
+    if tf.executing_eagerly() and is_bad:
+        raise ValueError(message.numpy().decode())
+    return tf.control_dependencies([tf.Assert(~is_bad, [message])])
+
+
 @contextlib.contextmanager
 def value_errors() -> Iterator[None]:
     """Eager callers get ValueError for bad input, whether Python or a kernel found it."""

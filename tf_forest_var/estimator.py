@@ -60,7 +60,7 @@ class Estimator:
             return value  # The native walk makes the same check.
         message = (
             f"The layer no longer holds the {name} that this graph was traced with, because its "
-            "statistics have changed. Call adapt with the same options, and calibrate if it was used."
+            "statistics have changed. Call adapt as before, and calibrate if it was used."
         )
         with tf.control_dependencies([tf.Assert(tf.size(value, tf.int64) > 0, [message])]):
             return tf.identity(value)
@@ -133,7 +133,7 @@ class Estimator:
             shard = accumulate(self.routing, [rows], verbose)
         tables = self._tables(shard, in_bag=in_bag)
         if options["jackknife"] and bags:
-            tables |= jackknife.fit(self.routing, rows, bags, tables["leaf_table"])
+            tables |= jackknife.fit(forest.routing, rows, bags, tables["leaf_table"])
         if options["two_tree"] and shard.moments:
             mu = values if in_bag else shard.moments.mean_or(values)
             tables |= train_second_trees(forest, rows, mu, bags if in_bag else None, verbose)

@@ -6,19 +6,23 @@ tr(NᵀN)/B · dᵀd / B² on average. The stored matrix has that taken off its 
 
 What is left is noisy, and often negative. The output is the posterior mean under an exponential
 prior, whose mean is a fixed multiple of the row's between-tree variance. That multiple is
-estimated once, on training rows, so a row's output does not depend on its batch.
+estimated once, near the training rows, so a row's output does not depend on its batch.
 """
+
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_forest_var import limits
+from tf_forest_var import limits, randomness
 from tf_forest_var.bags import Bags
-from tf_forest_var.routing import Routing, centred
-from tf_forest_var.rows import Rows
+from tf_forest_var.routing import ForestRouting, Routing, centred
+from tf_forest_var.rows import Rows, rows_per_batch
 
 _ROWS_FOR_PRIOR = 4096
 _ROWS_PER_PRODUCT = 8192
+# The mean of the prior on that multiple, which matters where there are too few trees to tell.
+_TYPICAL_RATIO = 0.15
 
 
 def _centred_draws(draws: np.ndarray) -> np.ndarray:
@@ -37,7 +41,9 @@ def _quadratic_form(deviations: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.matmul(deviations, matrix) * deviations, axis=2)
 
 
-def fit(routing: Routing, rows: Rows, bags: Bags, leaf_table: np.ndarray) -> dict[str, np.ndarray]:
+def fit(
+    routing: ForestRouting, rows: Rows, bags: Bags, leaf_table: np.ndarray
+) -> dict[str, np.ndarray]:
     """Returns the tables of the stage."""
     trees = routing.num_trees
     limits.check_limit("trees for jackknife=True", trees, limits.MAX_JACKKNIFE_TREES)
@@ -53,20 +59,41 @@ def fit(routing: Routing, rows: Rows, bags: Bags, leaf_table: np.ndarray) -> dic
         )
     matrix = (gram - diagonal * np.eye(trees)) / trees**2
 
-    sample = np.random.default_rng(0).permutation(len(rows))[:_ROWS_FOR_PRIOR]
-    deviations = _deviations(routing, tf.gather(rows.x, sample), leaf_table, rows.y.shape[1])
-    raw, d = _quadratic_form(deviations, matrix).numpy(), deviations.numpy()
-    # A training row's own draws sway its own prediction, which a new row's cannot.
-    own = np.mean(d * _centred_draws(bags.draws[:, sample]).T, axis=2) ** 2
-    between = np.mean(d**2, axis=2)
-    ratios = (raw - own) / np.where(between > 0, between, np.inf)
     # An off-diagonal entry of NᵀN has the standard deviation diagonal / √n.
     noise = diagonal * np.sqrt(2 / len(rows)) / trees
-    prior = np.maximum(ratios.mean(axis=1), max(noise / np.sqrt(len(sample)), 1e-3))
-    return {
-        "jackknife_matrix": matrix,
-        "jackknife_prior": np.stack([prior, np.full_like(prior, noise)], axis=1),
-    }
+    # Centring leaves B − 1 degrees of freedom, which the usual correction counts as B.
+    excess = diagonal / (trees * (trees - 1))
+
+    deviations = _deviations(routing, _likely_queries(routing, rows), leaf_table, rows.y.shape[1])
+    means = [_prior_mean(d, matrix, noise, excess) for d in deviations.numpy()]
+    prior = np.array([[mean, noise, excess] for mean in means])
+    return {"jackknife_matrix": matrix, "jackknife_prior": prior}
+
+
+def _likely_queries(routing: ForestRouting, rows: Rows) -> tf.Tensor:
+    """Points between neighbouring training rows, since a row's own draws sway its prediction."""
+    rng = randomness.generator()
+    neighbours = np.argsort(routing.leaves(rows.x, range(1)).numpy()[:, 0], kind="stable")
+    count = min(_ROWS_FOR_PRIOR, rows_per_batch(routing.columns))
+    places = rng.integers(len(rows) - 1, size=count)
+    start, end = (tf.gather(rows.x, neighbours[at]) for at in (places, places + 1))
+    is_number = routing.schema.codes_per_column() == 0
+    between = start + (end - start) * rng.random(start.shape, np.float32)
+    return tf.where(is_number & tf.math.is_finite(between), between, start)
+
+
+def _prior_mean(deviations: np.ndarray, matrix: np.ndarray, noise: float, excess: float) -> float:
+    """The usual ratio of sampling variance to between-tree variance."""
+    spread = deviations.std(axis=1)
+    if not spread.any():
+        return _TYPICAL_RATIO
+    d = deviations[spread > 0] / spread[spread > 0, None]
+    pooled = d.T @ d / len(d)
+    # Rows that share leaves share their noise, which shows off the pooled diagonal.
+    shared = pooled - (np.eye(len(pooled)) - 1 / len(pooled)) * len(pooled) / (len(pooled) - 1)
+    error = noise * max(np.linalg.norm(shared) / len(pooled), 1 / np.sqrt(len(d)))
+    estimate = tf.constant(np.sum(pooled * matrix) - excess, tf.float64)
+    return float(_posterior_mean(estimate, tf.constant(error, tf.float64), _TYPICAL_RATIO))
 
 
 def raw_estimate(
@@ -89,13 +116,16 @@ def _positive_part_mean(z: tf.Tensor) -> tf.Tensor:
     return tf.where(z > -30.0, near + hazard, -(1 - 2 / far**2 + 10 / far**4) / far)
 
 
+def _posterior_mean(estimate: tf.Tensor, error: tf.Tensor, prior_mean: Any) -> tf.Tensor:
+    """Of an exponentially distributed value, measured with a Gaussian error."""
+    return error * _positive_part_mean(estimate / error - error / prior_mean)
+
+
 def sampling_variance(
     raw: tf.Tensor, between: tf.Tensor, prior: tf.Tensor, trees: int
 ) -> tf.Tensor:
-    """All in units of the between-tree variance, until the last line."""
-    prior_mean, noise = prior[:, 0], prior[:, 1]
-    error_variance = noise**2 + 4 * prior_mean / trees
-    error = tf.sqrt(error_variance)
-    centre = tf.math.divide_no_nan(raw, between) - error_variance / prior_mean
+    prior_mean, noise, excess = tf.unstack(prior, 3, axis=1)
+    error = tf.sqrt(noise**2 + 4 * prior_mean / trees)
+    ratio = _posterior_mean(tf.math.divide_no_nan(raw, between) - excess, error, prior_mean)
     # A forest trained again draws new bags too, which moves its mean by between / B.
-    return between * (error * _positive_part_mean(centre / error) + 1 / trees)
+    return between * (ratio + 1 / trees)

@@ -42,6 +42,8 @@ def _floats(name: str, value: Any) -> tf.Tensor:
     tensor = _tensor(name, value, (1, 2))
     if not (tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_bool):
         raise TypeError(f"{name} must hold real numbers, got {tensor.dtype.name}.")
+    if tensor.shape[1:].as_list() == [0]:
+        raise ValueError(f"{name} must have a column, got shape {tensor.shape}.")
     tensor = tf.cast(tensor, tf.float64)
     return tensor[:, None] if tensor.shape.rank == 1 else tensor
 
@@ -72,7 +74,7 @@ def leaf_moments(leaf_ids: Any, y: Any, num_leaves: Any, weights: Any = None) ->
     flat = native.ops.tfv_leaf_moments(leaf_ids, counts, y, by_tree)
 
     def by_leaf(values: tf.Tensor) -> tf.Tensor:
-        if values.shape[1:] == [1]:
+        if values.shape[1:].as_list() == [1]:
             values = tf.squeeze(values, 1)
         if known_counts is not None and np.all(known_counts == width):
             table = tf.reshape(values, tf.concat([[-1, width], tf.shape(values)[1:]], 0))

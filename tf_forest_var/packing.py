@@ -203,7 +203,7 @@ def pack(forest: Forest, num_columns: int, *, wide: bool = False) -> PackedFores
     pool_words = pool.words()
     header = [trees, count, len(fields), num_columns, len(slot_columns), slot_bits]
     header += [len(pool_words), int(kind.max())]
-    sections = [header, nodes.ravel(), forest.roots, leaf_offsets, slot_columns, pool_words]
+    sections: list = [header, nodes.ravel(), forest.roots, leaf_offsets, slot_columns, pool_words]
     return PackedForest(np.concatenate(sections, dtype=np.uint32, casting="unsafe"))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_forest_var import limits, native, tensor_columns
+from tf_forest_var import checks, limits, native, tensor_columns
 from tf_forest_var.encoding import Encoder, as_matrix
 from tf_forest_var.moments import Moments
 from tf_forest_var.packing import PackedForest
@@ -215,15 +215,10 @@ class LeafRouting(Routing):
             ids = tensor_columns.as_whole_numbers("leaf_ids", ids)
         is_stray = (ids < 0) | (ids >= tf.cast(self.leaves_per_tree, ids.dtype))
         place = tf.where(is_stray)[:1]
-        message = [
-            "leaf_ids is out of range at [row, tree]",
-            tf.reshape(place, [-1]),
-            "with the value",
-            tf.gather_nd(ids, place),
-            "where num_leaves is",
-            tf.gather(np.broadcast_to(self.leaves_per_tree, trees), place[:, 1]),
-        ]
-        with tf.control_dependencies([tf.Assert(tf.size(place) == 0, message)]):
+        template = "leaf_ids has \0 at [row tree] = \0, where num_leaves is \0."
+        counts = tf.gather(np.broadcast_to(self.leaves_per_tree, trees), place[:, 1])
+        found = tf.gather_nd(ids, place), tf.reshape(place, [-1]), counts
+        with checks.refuse_if(tf.size(place) > 0, template, *found):
             return tf.identity(tf.cast(ids, tf.int32))
 
     def leaves(self, x: tf.Tensor, trees: range) -> tf.Tensor:

@@ -124,7 +124,7 @@ def _batches(routing: Routing, x: Any, y: Any, weights: Any) -> Iterator[Rows]:
     x = as_table(x)
     y = _label_column(routing, x) if y is None else y
     if scipy.sparse.issparse(x):
-        rows, pieces = x.shape[0], map(routing.encode, dense_pieces(x))
+        rows, pieces = x.shape[0], (routing.encode(piece) for piece in dense_pieces(x))
     else:
         whole, step = routing.encode(x), rows_per_batch(routing.columns)
         rows, pieces = len(whole), (whole[i : i + step] for i in range(0, len(whole), step))

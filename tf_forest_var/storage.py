@@ -90,7 +90,7 @@ def _expected_shapes(routing: Routing, tables: Mapping[str, np.ndarray]) -> dict
         ["mean", "deviations", "first_means"], (leaves, targets)
     )
     shapes |= {"count": (leaves,), "row_sketch": (None,), "in_bag": (1,), "coverage": (1,)}
-    shapes |= {"jackknife_matrix": (trees, trees), "jackknife_prior": (targets, 2)}
+    shapes |= {"jackknife_matrix": (trees, trees), "jackknife_prior": (targets, 3)}
     shapes["calibration_table"] = (leaves, 4 * targets)
     shapes["calibration_curves"] = (targets, NUM_PARAMETERS)
     if "second_forest" in tables:

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import tensorflow as tf
 
+from tf_forest_var import checks
 from tf_forest_var.schema import CATEGORY_BASE, Categories
 
 # Stands for an absent value of an integer category.
@@ -27,8 +28,8 @@ def as_whole_numbers(name: str, values: tf.Tensor) -> tf.Tensor:
         raise TypeError(f"{name} must hold integers, got a tensor of {values.dtype.name}.")
     is_missing = tf.math.is_nan(values)
     fractions = tf.boolean_mask(values, ~is_missing & (values != tf.round(values)))
-    message = [f"{name} must hold whole numbers, got", fractions]
-    with tf.control_dependencies([tf.Assert(tf.size(fractions) == 0, message)]):
+    template = f"{name} must hold whole numbers, got \0."
+    with checks.refuse_if(tf.size(fractions) > 0, template, fractions[:1]):
         return tf.where(is_missing, np.int64(MISSING_INTEGER), tf.cast(values, tf.int64))
 
 

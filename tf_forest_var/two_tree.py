@@ -33,7 +33,7 @@ class Tally(NamedTuple):
 def _zero_tree(targets: int) -> Forest:
     zero = np.zeros(1, np.int32)
     values = np.zeros((1, targets))
-    return Forest(zero, np.full((1, 2), -1), zero, np.float32(zero), zero > 0, values, zero)
+    return Forest(zero, np.full((1, 2), -1), zero, zero.astype(np.float32), zero > 0, values, zero)
 
 
 def rows_in_matching_leaves(first: np.ndarray, second: np.ndarray) -> int:
@@ -51,7 +51,7 @@ def train_second_trees(
     forest: ImportedForest, rows: Rows, mu: np.ndarray, bags: Bags | None, verbose: Any
 ) -> dict[str, np.ndarray]:
     """`mu` is `[leaves, targets]`. Returns the tables of the stage."""
-    routing, x = forest.routing, np.asarray(rows.x)
+    routing, x = forest.routing, rows.x.numpy()  # A copy: scikit-learn needs it writable.
     weights = rows.weights if bags is None else bags.row_weights
     has_weight = np.ones(len(rows), bool) if weights is None else weights > 0
     squares = rows.y**2
@@ -64,7 +64,7 @@ def train_second_trees(
         tree, leaves = job
         means, draws = mu[routing.leaf_offsets[tree] + leaves], draws_of(tree)
         can_divide = np.all(np.abs(means) > smallest, axis=1)
-        left_out = np.count_nonzero(draws[~can_divide])
+        left_out = int(np.count_nonzero(draws[~can_divide]))
         if not draws[can_divide].any():
             return _zero_tree(mu.shape[1]), left_out
         target = squares / np.where(can_divide[:, None], means, np.inf)
@@ -72,7 +72,10 @@ def train_second_trees(
 
     trees: list[Forest] = []
     tally = np.zeros(len(Tally._fields), np.int64)
-    with progress_bar("Second trees", routing.num_trees, "tree", verbose) as bar:
+    with (
+        forest.source.quiet(),
+        progress_bar("Second trees", routing.num_trees, "tree", verbose) as bar,
+    ):
         for part in routing.tree_ranges(len(rows)):
             first_leaves = np.asarray(routing.leaves(rows.x, part)).T
             for tree, left_out in threaded_map(train, zip(part, first_leaves, strict=True)):

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tf_forest_var import sketch
+from tf_forest_var import randomness, sketch
 from tf_forest_var.bags import Bags, NotTheTrainingSet, recover_bags
 from tf_forest_var.calibration import fitting, provenance, residuals
 from tf_forest_var.calibration.curves import Curves
@@ -27,9 +27,9 @@ def _training_bags(
         except NotTheTrainingSet as mismatch:
             reason = f"Out-of-bag residuals are not to be had, because {mismatch}"
         else:
-            if not bags.draws.all():
+            if routing.num_trees > 1 and not bags.draws.all():
                 return bags
-            reason = "The forest was trained without bootstrap, so no row is out of bag."
+            reason = "No row is out of bag in a single tree, or a forest without bootstrap."
             raise ValueError(f"x holds the training rows. {_HOLD_OUT}. {reason}")
     if sketch.overlaps(adapted, rows) or provenance.grew_the_forest(routing, rows):
         raise ValueError(f"x holds rows that were trained or adapted on. {_HOLD_OUT}. {reason}")
@@ -58,7 +58,7 @@ def _gather_evidence(
         )
     _require_rows(len(rows), 2 * needed, "held-out rows", coverage)
     # The guarantee holds only if nothing was fitted on the rows that set the ranks.
-    to_rank, to_fit = np.array_split(np.random.default_rng(0).permutation(len(rows)), 2)
+    to_rank, to_fit = np.array_split(randomness.generator().permutation(len(rows)), 2)
     evidence, leaves = residuals.leave_one_out(routing, table, rows[to_fit])
     return evidence, residuals.held_out(routing, table, rows[to_rank], leaves), leaves
 
@@ -76,7 +76,7 @@ def fit(
     to_fit, to_rank, leaves = _gather_evidence(routing, table, rows, bags, coverage)
     parameters, bias_weights = [], []
     for target in range(rows.y.shape[1]):
-        curves, weight = fitting.fit_curves(*(field[:, target] for field in to_fit), coverage)
+        curves, weight = fitting.fit_curves(coverage, *(field[:, target] for field in to_fit))
         residual, mean, spread, local_bias = (field[:, target] for field in to_rank)
         curves = fitting.conformalise(
             curves, residual - weight * local_bias, mean, spread, coverage

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tf_forest_var import randomness
 from tf_forest_var.calibration.curves import BASIS_SIZE, Curves, place_knots
 
 # A dozen coefficients gain nothing from more rows.
@@ -82,11 +83,11 @@ def _fit_quantile(basis: np.ndarray, z: np.ndarray, level: float) -> np.ndarray:
 
 
 def fit_curves(
+    coverage: float,
     residual: np.ndarray,
     mean: np.ndarray,
     spread: np.ndarray,
     local_bias: np.ndarray,
-    coverage: float,
 ) -> tuple[Curves, float]:
     """Returns the curves, and the weight of the local bias in the calibrated mean."""
     # Keeps the logarithms finite where the forest is never wrong.
@@ -94,7 +95,7 @@ def fit_curves(
     # All trees can agree and still be wrong, so a spread of 0 is not taken at its word.
     floor = 0.3 * np.median(spread) + 1e-3 * np.mean(spread) + least
     if len(residual) > _ROWS_TO_FIT:
-        some = np.random.default_rng(0).choice(len(residual), _ROWS_TO_FIT, replace=False)
+        some = randomness.generator().choice(len(residual), _ROWS_TO_FIT, replace=False)
         residual, mean, spread, local_bias = (v[some] for v in (residual, mean, spread, local_bias))
     curves = place_knots(mean, spread, floor)
     basis = np.asarray(curves.basis(mean, spread))

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 import tensorflow as tf
 
+from tf_forest_var import randomness
 from tf_forest_var.bags import Bags
 from tf_forest_var.moments import ratio
 from tf_forest_var.routing import LeafRouting, Routing
@@ -88,8 +89,8 @@ def out_of_bag(routing: Routing, rows: Rows, bags: Bags) -> tuple[Evidence, Leaf
     """
     count, targets = rows.y.shape
     probes = int(np.clip((1 << 15) // count, 1, 32))
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (count, probes))
-    judges = np.sum(bags.draws == 0, axis=0, dtype=np.int32)[:, None]
+    signs = randomness.generator().choice([-1.0, 1.0], (count, probes))
+    judges = (bags.draws == 0).sum(axis=0, dtype=np.int32).reshape(-1, 1)
     centre = rows.y.mean(axis=0)
     ranges = list(routing.tree_ranges(count, cells=1 << 19))
     kept: dict[range, _SomeTrees] = {}

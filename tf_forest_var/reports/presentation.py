@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_forest_var import checks
+from tf_forest_var import checks, randomness
 from tf_forest_var.extras import import_extra
 from tf_forest_var.layer_bodies import VarianceLayer
 
@@ -41,7 +41,7 @@ def figure(panels: int) -> tuple[Any, Any]:
 
 def some_rows(count: int, most: int) -> np.ndarray:
     """Enough rows to show a pattern, and few enough to draw."""
-    return np.random.default_rng(0).permutation(count)[:most]
+    return randomness.generator().permutation(count)[:most]
 
 
 def check_target(target: int, targets: int) -> None:

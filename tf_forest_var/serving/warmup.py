@@ -11,7 +11,7 @@ _Field = descriptor_pb2.FieldDescriptorProto
 
 # The few fields of TF Serving's PredictionLog that are needed, by number. Its own package would
 # pin the TensorFlow release. On the wire, a map is a repeated pair and a message is bytes.
-_MESSAGES = {
+_MESSAGES: dict[str, list[tuple[str, int, str | None]]] = {
     "PredictionLog": [("predict_log", 6, "PredictLog")],
     "PredictLog": [("request", 1, "PredictRequest")],
     "PredictRequest": [("model_spec", 1, "ModelSpec"), ("inputs", 2, "Input")],

@@ -1,6 +1,7 @@
 """What the rest of the package needs from a source library."""
 
 import abc
+import contextlib
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,7 +13,7 @@ from tf_forest_var.schema import Schema
 class Source(abc.ABC):
     schema: Schema
     dtype: str  # Of the model's own predictions.
-    training_rows: int  # 0 where the model does not say.
+    training_rows: int  # As far as the model shows; 0 where it does not.
     leaves_hold_means: bool
     # What else can keep the bags from matching, besides the rows themselves.
     bag_advice: str = ""
@@ -21,8 +22,12 @@ class Source(abc.ABC):
     def read_forest(self) -> Forest: ...
 
     @abc.abstractmethod
-    def drawn_rows(self, rows: int) -> Iterable[np.ndarray]:
-        """For each tree, the training rows that it drew, with repeats."""
+    def drawn_rows(self, rows: int) -> Iterable[np.ndarray] | None:
+        """For each tree, the rows that it drew, with repeats. None if `rows` cannot be right."""
+
+    def quiet(self) -> contextlib.AbstractContextManager:
+        """Keeps the library from logging each second tree."""
+        return contextlib.nullcontext()
 
     @abc.abstractmethod
     def train_tree(

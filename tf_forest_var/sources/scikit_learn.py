@@ -86,10 +86,13 @@ class ScikitLearnSource(Source):
     def read_forest(self) -> Forest:
         return Forest.concatenate([_read_tree(estimator) for estimator in self._trees])
 
-    def drawn_rows(self, rows: int) -> Iterable[np.ndarray]:
-        if self._bootstraps:
-            return self._model.estimators_samples_[: len(self._trees)]
-        return [np.arange(rows)] * len(self._trees)
+    def drawn_rows(self, rows: int) -> Iterable[np.ndarray] | None:
+        if not self._bootstraps:
+            return [np.arange(rows)] * len(self._trees)
+        samples = self._model.estimators_samples_[: len(self._trees)]
+        if self._model.max_samples is None:
+            return samples if len(samples[0]) == rows else None
+        return samples if max(drawn.max() for drawn in samples) < rows else None
 
     def train_tree(
         self,

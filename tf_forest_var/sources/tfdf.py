@@ -56,7 +56,7 @@ def _from_directory(directory: str, settings: dict[str, Any] | None) -> Yggdrasi
 def _group_by_input(origins: dict[int, Origin]) -> list[Input]:
     groups: dict[str | None, list[tuple[int, int]]] = {}
     for column, origin in origins.items():
-        groups.setdefault(origin.name, []).append((origin.index, column))
+        groups.setdefault(origin.name, []).append((origin.position, column))
     inputs = []
     for name, members in groups.items():
         indices, columns = zip(*sorted(members), strict=True)

@@ -16,7 +16,7 @@ class Origin(NamedTuple):
 
     name: str | None  # None where the model takes a single tensor.
     width: int | None
-    index: int
+    position: int
     integer_offset: int
 
 

@@ -1,8 +1,9 @@
 """Imports YDF's random forests and CART, which also lie inside TF-DF models."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from tf_forest_var.sources.base import Source
 from tf_forest_var.sources.yggdrasil_nodes import NodeReader, ydf
 
 _WALKABLE = ("NUMERICAL", "DISCRETIZED_NUMERICAL", "BOOLEAN", "CATEGORICAL")
+_VALIDATION = "validation_ratio"  # The share of rows that CART sets aside for pruning.
 # A second tree is given its rows, and is trained alone.
 _ONE_TREE = {
     "num_trees": 1,
@@ -106,7 +108,13 @@ def forest_settings(hyperparameters: Mapping[str, Any], *, is_cart: bool) -> dic
     }
     count, share = "num_candidate_attributes", "num_candidate_attributes_ratio"
     settings.pop(count if settings.get(share, 0) > 0 else share, None)
-    return settings | ({"bootstrap_training_dataset": False} if is_cart else {})
+    if is_cart:
+        settings |= _cart_settings(hyperparameters["validation_ratio"])
+    return settings
+
+
+def _cart_settings(validation_ratio: float) -> dict[str, Any]:
+    return {"bootstrap_training_dataset": False, _VALIDATION: validation_ratio}
 
 
 class YggdrasilSource(Source):
@@ -114,8 +122,7 @@ class YggdrasilSource(Source):
     leaves_hold_means = True
     bag_advice = (
         " For YDF, pass learner= unless the forest has the default seed and sampling. The bags of "
-        "honest trees, of RANDOM_LOCAL_IMPUTATION and of CART with a validation share cannot be "
-        "recovered."
+        "honest trees and of RANDOM_LOCAL_IMPUTATION cannot be recovered."
     )
 
     def __init__(
@@ -133,11 +140,22 @@ class YggdrasilSource(Source):
         reader = NodeReader(self._data_spec, column_of, self.schema)
         forest = Forest.concatenate([reader.read_tree(tree) for tree in self._model.iter_trees()])
         given = self._given_settings
-        self._settings = _settings_seen_in(forest) if given is None else given
+        self._settings = dict(
+            _settings_seen_in(forest, self.training_rows) if given is None else given
+        )
+        self._validation_ratio = self._settings.pop(_VALIDATION, 0)
         return forest
+
+    @property
+    def _seed(self) -> int:
+        return self._settings.get("random_seed", 123456) % 2**32
 
     def drawn_rows(self, rows: int) -> Iterable[np.ndarray]:
         trees = self._model.num_trees()
+        if self._validation_ratio:
+            # CART draws a float32 per row from a Mersenne Twister, as NumPy's old generator can.
+            draws = np.random.RandomState(self._seed).randint(2**32, size=rows, dtype=np.uint32)
+            return [np.flatnonzero(draws.astype(np.float32) / 2**32 > self._validation_ratio)]
         if not self._settings.get("bootstrap_training_dataset", True):
             return [np.arange(rows)] * trees
         settings = self._settings | {"num_trees": trees}
@@ -166,6 +184,15 @@ class YggdrasilSource(Source):
         spec.columns[-1].name = "y"
         return spec
 
+    @contextlib.contextmanager
+    def quiet(self) -> Iterator[None]:
+        # Once for all threads: the level is global, and train(verbose=0) would race to restore it.
+        level = ydf.verbose(0)
+        try:
+            yield
+        finally:
+            ydf.verbose(level)
+
     def train_tree(
         self,
         tree: int,
@@ -188,19 +215,19 @@ class YggdrasilSource(Source):
         if weights is not None:
             spec.columns.add(name="w", type="NUMERICAL")
             data["w"] = weights[drawn].astype(np.float32)
-        seed = (self._settings.get("random_seed", 123456) + tree) % 2**31
+        seed = (self._seed + tree) % 2**31
         model = ydf.RandomForestLearner(
             label="y",
             task=ydf.Task.REGRESSION,
             weights=None if weights is None else "w",
             data_spec=spec,
             **self._settings | _ONE_TREE | {"random_seed": seed},
-        ).train(data, verbose=0)
+        ).train(data)
         same_place = {place: place for place in range(self.schema.num_columns)}
         return NodeReader(spec, same_place, self.schema).read_tree(model.get_tree(0))
 
 
-def _settings_seen_in(forest: Forest) -> dict[str, Any]:
+def _settings_seen_in(forest: Forest, training_rows: int) -> dict[str, Any]:
     """YDF does not keep its settings in the model, so read off what the trees show."""
     depth, level = 0, forest.roots
     while len(level):
@@ -214,6 +241,8 @@ def _settings_seen_in(forest: Forest) -> dict[str, Any]:
         settings["split_axis"] = "SPARSE_OBLIQUE"
     if len(forest.roots) == 1:
         settings["num_candidate_attributes"] = -1
+        if weights.sum() != training_rows:  # A bootstrap would have drawn that many.
+            settings |= _cart_settings(0.1)
     return settings
 
 
