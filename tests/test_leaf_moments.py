@@ -80,6 +80,10 @@ def test_has_static_shapes_in_a_graph(targets):
     np.testing.assert_array_equal(traced(ids, y).variance, leaf_moments(ids, y, 7).variance)
 
 
+def test_survives_constant_folding():
+    assert tf.function(lambda: leaf_moments([[0], [0]], [1.0, 3.0], 1).variance)() == [[1]]
+
+
 def test_takes_the_number_of_leaves_as_a_tensor():
     ids, y, _ = sample()
     in_graph = tf.function(lambda n: leaf_moments(ids, y, n))(tf.constant(7))

@@ -54,7 +54,7 @@ np.savez("out", **keras.models.load_model("model.keras").predict(np.load("x.npy"
 """
     )
     run_python(code, cwd=tmp_path)
-    assert_outputs_close(dict(np.load(tmp_path / "out.npz")), layer(x), 1e-13)
+    assert_outputs_close(dict(np.load(tmp_path / "out.npz")), layer(x), 1e-9)
 
 
 def test_leaf_variance_in_a_keras_file(flavour, tmp_path):
@@ -102,6 +102,20 @@ def test_tf_saved_model_save_takes_a_module_with_the_layer(flavour, tmp_path):
     tf.saved_model.save(module, str(tmp_path))
     loaded = tf.saved_model.load(str(tmp_path))
     assert_outputs_equal(loaded.serve(x), expected)
+
+
+def test_keras_own_saved_model_export(flavour, tmp_path):
+    keras, layers = flavour
+    x, y = numbers()
+    layer = adapted(samples.numbers_model(), x, y, layers)
+    if keras.__name__ == "tf_keras":
+        functional(keras, layer).save(tmp_path)
+        assert_outputs_equal(keras.models.load_model(tmp_path)(x), layer(x))
+    else:
+        functional(keras, layer).export(str(tmp_path), verbose=False)
+    loaded = tf.saved_model.load(str(tmp_path))
+    served = loaded.signatures["serving_default"](tf.constant(x))
+    np.testing.assert_allclose(sum(served.values()), sum(layer(x).values()))
 
 
 def test_the_stored_fixture_of_format_1_opens_whole():

@@ -37,7 +37,7 @@ def trained(x, y, kind=tfdf.keras.RandomForestModel, **settings):
 
 @pytest.fixture(scope="module")
 def model():
-    usages = [Usage("floor", Semantic.CATEGORICAL), Usage("new", Semantic.BOOLEAN)]
+    usages = [Usage("floor", Semantic.CATEGORICAL)]
     return trained(*features(), features=usages, random_seed=7, min_examples=8)
 
 
@@ -45,7 +45,7 @@ def hard_rows():
     x, _ = features(1500, seed=1)
     x["floor"] = np.resize([-3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 900], 1500)
     x["colour"] = np.where(np.arange(1500) % 7, x["colour"], "unseen")
-    x["age"][:450] = around(np.arange(150) / 2)
+    x["age"] = np.append(around(np.arange(150) / 2), x["age"][450:])
     return x
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import numbers
-from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -38,10 +37,9 @@ def refuse_if(is_bad: tf.Tensor, template: str, *values: tf.Tensor) -> Any:
     return tf.control_dependencies([tf.Assert(~is_bad, [message])])
 
 
-@contextlib.contextmanager
-def value_errors() -> Iterator[None]:
+class value_errors(contextlib.AbstractContextManager):
     """Eager callers get ValueError for bad input, whether Python or a kernel found it."""
-    try:
-        yield
-    except tf.errors.InvalidArgumentError as error:
-        raise ValueError(error.message) from None
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if isinstance(error, tf.errors.InvalidArgumentError):
+            raise ValueError(error.message) from None

@@ -56,6 +56,8 @@ def as_matrix(name: str, values: Any, width: int) -> Any:
 class Encoder:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
+        takes_matrix = schema.has_order and schema.is_numerical
+        self._matrix_shape = (schema.num_columns,) if takes_matrix else None
         vocabularies = dict.fromkeys(filter(None, schema.column_categories))
         self._tables = {c: tensor_columns.CategoryTables(c) for c in vocabularies}
         # By position, since hashing a vocabulary takes a pass over it.
@@ -66,11 +68,23 @@ class Encoder:
         return list(self._tables.values())
 
     def __call__(self, inputs: Any) -> tf.Tensor:
+        if self._is_encoded(inputs):
+            return tf.constant(inputs) if type(inputs) is np.ndarray else inputs
         inputs = as_table(inputs)
         is_frame = isinstance(inputs, pd.DataFrame)
         if self.schema.has_names and (is_frame or isinstance(inputs, Mapping)):
             return self._from_frame(inputs) if is_frame else self._from_named(inputs)
         return self._from_unnamed(inputs)
+
+    def _is_encoded(self, inputs: Any) -> bool:
+        """The checks below would take longer than walking a few rows."""
+        if type(inputs) is np.ndarray:
+            shape, is_float32 = inputs.shape, inputs.dtype == np.float32
+        elif isinstance(inputs, tf.Tensor) and (known := inputs.shape).rank is not None:
+            shape, is_float32 = tuple(known), inputs.dtype is tf.float32
+        else:
+            return False
+        return is_float32 and shape[1:] == self._matrix_shape
 
     def _from_unnamed(self, inputs: Any) -> tf.Tensor:
         schema = self.schema

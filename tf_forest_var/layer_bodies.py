@@ -136,7 +136,7 @@ class VarianceLayer:
             return self.call(inputs)
 
     @tf.autograph.experimental.do_not_convert
-    def call(self, inputs: Any) -> dict[str, Any]:
+    def call(self, inputs: Any, training: Any = None) -> dict[str, Any]:
         return self.estimator.predict(inputs, self.settings.outputs, str(self.settings.dtype))
 
     def get_weights(self) -> list[np.ndarray]:

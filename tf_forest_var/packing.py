@@ -13,8 +13,6 @@ from tf_forest_var.forest import Forest, Projection
 
 HEADER_WORDS = 8
 TERM_WORDS = 3
-# Projections are padded to whole groups, so that most take the same number of steps.
-TERMS_PER_GROUP = 2
 HIGHEST_KEY = np.uint32(0xFFFFFFFF)
 
 
@@ -129,15 +127,9 @@ def _bitmap(flags: np.ndarray) -> np.ndarray:
 
 
 def _projection_words(projection: Projection, key: int, slot_of: np.ndarray) -> np.ndarray:
-    size = len(projection.columns)
-    padded = -(-size // TERMS_PER_GROUP) * TERMS_PER_GROUP
-    words = np.zeros(2 + padded * TERM_WORDS, np.uint32)
-    words[:2] = key, padded
-    terms = words[2:].reshape(padded, TERM_WORDS)
-    terms[:size, 0] = slot_of[projection.columns]
-    terms[:size, 1] = projection.weights.view(np.uint32)
-    terms[:size, 2] = projection.replacements.view(np.uint32)
-    return words
+    numbers = (projection.weights.view(np.uint32), projection.replacements.view(np.uint32))
+    terms = np.stack([slot_of[projection.columns], *numbers], axis=1)
+    return np.concatenate([np.array([key, len(terms)], np.uint32), terms.ravel()])
 
 
 def _breadth_first_order(forest: Forest, tree_of_node: np.ndarray) -> np.ndarray:

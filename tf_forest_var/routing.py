@@ -142,26 +142,30 @@ class ForestRouting(Routing):
         self.training_rows = training_rows
         self.fingerprint = zlib.crc32(packed.words.data) << 31 ^ zlib.crc32(leaf_values.data)
         self.words = outside_any_scope(lambda: new_variable("forest", packed.words))
+        self._words = outside_any_scope(self.words.value)  # The variable's own memory.
         self.encoder = outside_any_scope(lambda: Encoder(schema))
         self.resources = [self.words, *self.encoder.tables]
 
     @property
     def packed(self) -> PackedForest:
-        with tf.init_scope():
-            return PackedForest(np.asarray(self.words.value()))
+        return PackedForest(np.asarray(self._words))
+
+    def _read_words(self) -> tf.Tensor:
+        """Graphs read the variable, since a constant could not pass 2 GB."""
+        return self._words if tf.executing_eagerly() else self.words.value()
 
     def encode(self, inputs: Any) -> tf.Tensor:
         return self.encoder(inputs)
 
     def leaves(self, x: tf.Tensor, trees: range) -> tf.Tensor:
-        return walk_to_leaves(x, self.words.value(), trees)
+        return walk_to_leaves(x, self._read_words(), trees)
 
     def _moments(self, x: tf.Tensor, y: np.ndarray, weights: np.ndarray, trees: range) -> Any:
         bounds = [trees.start, trees.stop]
-        return native.ops.tfv_forest_moments(x, self.words.value(), y, weights, bounds)
+        return native.ops.tfv_forest_moments(x, self._read_words(), y, weights, bounds)
 
     def summarise(self, x: tf.Tensor, table: tf.Tensor, targets: int, dtype: Any) -> Summary:
-        words = self.words.value()
+        words, dtype = self._read_words(), tf.as_dtype(dtype)
         if targets == 1:
             return Summary(*native.ops.tfv_forest_variance(x, words, table, T=dtype))
         *outputs, extra_means = native.ops.tfv_multi_target_forest_variance(
@@ -173,7 +177,7 @@ class ForestRouting(Routing):
 
     def two_tree(self, x: tf.Tensor, table: Callable[[str], tf.Tensor]) -> tf.Tensor:
         tables = map(table, ("first_means", "second_forest", "second_values"))
-        return native.ops.tfv_forest_two_tree(x, self.words.value(), *tables)
+        return native.ops.tfv_forest_two_tree(x, self._read_words(), *tables)
 
 
 class LeafRouting(Routing):

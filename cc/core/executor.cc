@@ -58,7 +58,7 @@ class Batch {
 }  // namespace
 
 int Executor::ThreadsFor(int64_t rows, int64_t trees) const {
-  constexpr double kPairsPerThread = 8192;
+  constexpr double kPairsPerThread = 4096;
   return std::clamp<double>(static_cast<double>(rows) * trees / kPairsPerThread, 1, threads);
 }
 

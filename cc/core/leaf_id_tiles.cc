@@ -1,20 +1,12 @@
 #include "cc/core/leaf_id_tiles.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "cc/core/refusals.h"
+#include "cc/core/transpose.h"
 
 namespace tfv {
 namespace {
-
-typedef uint32_t Four __attribute__((vector_size(16)));
-
-Four LoadFour(const void* from) {
-  Four four;
-  memcpy(&four, from, sizeof four);
-  return four;
-}
 
 // An index too wide for 32 bits becomes one that no tree has.
 uint32_t Narrow(int64_t id) { return id >> 32 == 0 ? static_cast<uint32_t>(id) : ~0u; }
@@ -24,17 +16,6 @@ Four Narrow(const int32_t* ids) { return LoadFour(ids); }
 Four Narrow(const int64_t* ids) {
   const Four a = LoadFour(ids), b = LoadFour(ids + 2);
   return Four{a[0], a[2], b[0], b[2]} | Four(Four{a[1], a[3], b[1], b[3]} != 0);
-}
-
-void StoreTransposed(Four a, Four b, Four c, Four d, uint32_t* to, int64_t stride) {
-  const Four ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]};
-  const Four cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
-  const Four columns[] = {{ab_low[0], ab_low[1], cd_low[0], cd_low[1]},
-                          {ab_low[2], ab_low[3], cd_low[2], cd_low[3]},
-                          {ab_high[0], ab_high[1], cd_high[0], cd_high[1]},
-                          {ab_high[2], ab_high[3], cd_high[2], cd_high[3]}};
-#pragma GCC unroll 4
-  for (int i = 0; i < 4; ++i) memcpy(to + i * stride, &columns[i], sizeof(Four));
 }
 
 }  // namespace

@@ -51,28 +51,47 @@ Pair LoadPair(const double* from) {
   return pair;
 }
 
-// Adds a few trees to each row's sums for one pair of columns. `kWidth` is the table's, if known.
-template <int kWidth>
-void AddTrees(LeafTable table, const uint32_t* first_leaves, LeafBlock block, int trees, int rows,
+// Adds `kTrees` trees to each row's sums for `kPairs` pairs of columns, which stay in registers
+// meanwhile. `sums` is [rows, table.width / 2].
+template <int kPairs, int kTrees>
+void AddTrees(LeafTable table, const uint32_t* first_leaves, LeafBlock block, int rows,
               TreeSums<Pair>* sums) {
-  if (kWidth != 0) table.width = kWidth;
-  auto add = [&](int first, auto count) {
-    constexpr int kCount = decltype(count)::value;
-    uint32_t first_leaf[kCount];
-    std::copy_n(first_leaves + first, kCount, first_leaf);
-    for (int row = 0; row < rows; ++row) {
-      TreeSums<Pair> running = sums[row];
-#pragma GCC unroll 4
-      for (int i = 0; i < kCount; ++i) {
-        running.Add(LoadPair(table.Row(first_leaf[i], block.OfTree(first + i)[row])));
-      }
-      sums[row].sum = running.sum;
-      sums[row].squares = running.squares;
+  uint32_t first_leaf[kTrees];
+  std::copy_n(first_leaves, kTrees, first_leaf);
+  for (int row = 0; row < rows; ++row, sums += table.width / 2) {
+    const double* values[kTrees];
+    for (int i = 0; i < kTrees; ++i) values[i] = table.Row(first_leaf[i], block.OfTree(i)[row]);
+    for (int pair = 0; pair < kPairs; ++pair) {
+      TreeSums<Pair> running = sums[pair];
+      for (int i = 0; i < kTrees; ++i) running.Add(LoadPair(values[i] + 2 * pair));
+      sums[pair].sum = running.sum;
+      sums[pair].squares = running.squares;
     }
-  };
-  int tree = 0;
-  for (; tree + 4 <= trees; tree += 4) add(tree, std::integral_constant<int, 4>());
-  for (; tree < trees; ++tree) add(tree, std::integral_constant<int, 1>());
+  }
+}
+
+template <int kPairs>
+void AddPairs(const LeafTable& table, const uint32_t* first_leaves, LeafBlock block, int trees,
+              int rows, TreeSums<Pair>* sums) {
+  for (int tree = 0; tree < trees;) {
+    const bool has_four = tree + 4 <= trees;
+    (has_four ? AddTrees<kPairs, 4> : AddTrees<kPairs, 1>)(table, first_leaves + tree,
+                                                           {block.OfTree(tree), block.stride}, rows,
+                                                           sums);
+    tree += has_four ? 4 : 1;
+  }
+}
+
+void AddBlock(LeafTable table, const uint32_t* first_leaves, LeafBlock block, int trees, int rows,
+              TreeSums<Pair>* sums) {
+  constexpr decltype(&AddPairs<1>) kAdders[] = {AddPairs<1>, AddPairs<2>, AddPairs<3>, AddPairs<4>};
+  for (int64_t left = table.width / 2; left > 0;) {
+    const int pairs = std::min<int64_t>(left, 4);
+    kAdders[pairs - 1](table, first_leaves, block, trees, rows, sums);
+    table.values += 2 * pairs;
+    sums += pairs;
+    left -= pairs;
+  }
 }
 
 TreeSums<double> Lane(const TreeSums<Pair>& sums, int lane) {
@@ -102,7 +121,6 @@ void Run(const LeavesJob& job, const Executor& executor) {
 void Run(const VarianceJob& job, const Executor& executor) {
   const Forest& forest = job.features.forest;
   const int64_t pairs = job.table.width / 2;
-  const auto add_trees = pairs == 1 ? AddTrees<2> : AddTrees<0>;
   RowBlocks blocks(job.features.rows, forest.size.trees, RowsThatFit(forest, job.table), executor);
   executor.Run(blocks.threads(), [&](int) {
     const auto walker = MakeWalker(forest, blocks.size());
@@ -111,20 +129,17 @@ void Run(const VarianceJob& job, const Executor& executor) {
       walker->Load(job.features.x + first_row * forest.size.columns, rows);
       ForEachTreeGroup(blocks.size(), 0, forest.size.trees, [&](int64_t first, int trees) {
         const LeafBlock block = walker->Walk(first, trees);
-        for (int64_t pair = 0; pair < pairs; ++pair) {
-          LeafTable columns = job.table;
-          columns.values += 2 * pair;
-          TreeSums<Pair>* sums = &all_sums[pair * rows];
-          for (int row = 0; first == 0 && row < rows; ++row) {
-            sums[row] = {LoadPair(columns.Row(forest.leaf_offsets[0], block.leaves[row])), Pair{},
-                         Pair{}};
+        for (int row = 0; first == 0 && row < rows; ++row) {
+          const double* pivots = job.table.Row(forest.leaf_offsets[0], block.leaves[row]);
+          for (int64_t pair = 0; pair < pairs; ++pair) {
+            all_sums[row * pairs + pair] = {LoadPair(pivots + 2 * pair), Pair{}, Pair{}};
           }
-          add_trees(columns, forest.leaf_offsets + first, block, trees, rows, sums);
         }
+        AddBlock(job.table, forest.leaf_offsets + first, block, trees, rows, all_sums.data());
       });
-      for (int64_t pair = 0; pair < pairs; ++pair) {
-        for (int row = 0; row < rows; ++row) {
-          const TreeSums<Pair>& sums = all_sums[pair * rows + row];
+      for (int row = 0; row < rows; ++row) {
+        for (int64_t pair = 0; pair < pairs; ++pair) {
+          const TreeSums<Pair>& sums = all_sums[row * pairs + pair];
           job.Write(first_row + row, pair, Lane(sums, 0), Lane(sums, 1));
         }
       }
@@ -156,7 +171,7 @@ void Run(const TwoTreeJob& job, const Executor& executor) {
             const double* h =
                 job.h.Row(second.leaf_offsets[start + i], second_leaves.OfTree(i)[row]);
             for (int64_t k = 0; k < targets; ++k)
-              within[row * targets + k] += (h[k] - mu[k]) * mu[k];
+              within[row * targets + k] += TwoTreeTerm(mu[k], h[k]);
           }
         }
       });

@@ -62,6 +62,9 @@ TFV_SHARED double VarianceOverTrees(const TreeSums<double>& sums, double trees) 
   return SquaredDeviations(trees, sums.sum, sums.squares) / trees;
 }
 
+// One tree's two-tree estimate of the variance in a leaf: h * mu - mu^2.
+TFV_SHARED double TwoTreeTerm(double mu, double h) { return (h - mu) * mu; }
+
 }  // namespace tfv
 
 #endif  // TFV_CORE_STATISTICS_H_

@@ -5,7 +5,7 @@
 //    there with a column costs less than looking anything up.
 // 3. Below that, all unfinished walks take one step per round. A round alternates between loops
 //    that only load, which keep many cache misses in flight, and vector arithmetic. Finished
-//    walks drop out each round, so a few deep paths cost only their own steps.
+//    walks drop out, so a few deep paths cost only their own steps.
 //
 // `Isa` gives the vector types, the depth of stage 2 and the dropping of lanes. Include this
 // after TFV_BEGIN_TARGET, and the standard headers before it.
@@ -15,7 +15,10 @@
 #include <algorithm>
 #include <memory>
 
+#include "cc/core/lanes.h"
 #include "cc/core/split.h"
+#include "cc/core/transpose.h"
+#include "cc/core/vector_projections.h"
 #include "cc/core/walker.h"
 
 namespace tfv {
@@ -46,13 +49,26 @@ class VectorWalker final : public Walker {
   void Load(const float* x, int rows) override {
     rows_ = rows;
     const size_t columns = forest_.size.columns;
+    const uint32_t slots = forest_.size.slots, stride = key_stride_;
     for (int first = 0; first < rows; first += 16) {
       const int count = std::min(16, rows - first);
-      for (uint32_t slot = 1; slot < forest_.size.slots; ++slot) {
-        const float* from = x + first * columns + ColumnOf(forest_, slot);
-        uint32_t* to = keys_ + slot * key_stride_ + first;
-#pragma GCC unroll 8
-        for (int i = 0; i < count; ++i) memcpy(to + i, from + i * columns, sizeof(float));
+      for (uint32_t slot = 1; slot < slots;) {
+        const uint32_t column = ColumnOf(forest_, slot);
+        const float* from = x + first * columns + column;
+        uint32_t* to = keys_ + slot * stride + first;
+        // Slots rise with their columns, so these four are neighbours.
+        if (count == 16 && slot + 3 < slots && ColumnOf(forest_, slot + 3) == column + 3) {
+#pragma GCC unroll 4
+          for (int i = 0; i < 16; i += 4) {
+            const float* row = from + i * columns;
+            StoreTransposed(LoadFour(row), LoadFour(row + columns), LoadFour(row + 2 * columns),
+                            LoadFour(row + 3 * columns), to + i, stride);
+          }
+          slot += 4;
+        } else {
+          for (int i = 0; i < count; ++i) memcpy(to + i, from + i * columns, sizeof(float));
+          ++slot;
+        }
       }
     }
     for (uint32_t slot = 1; slot < forest_.size.slots; ++slot) {
@@ -60,10 +76,10 @@ class VectorWalker final : public Walker {
     }
     std::fill_n(keys_ + num_keys_, kLanes, 0);
     U missing{};
-    for (uint32_t i = key_stride_; i < num_keys_; i += kLanes) {
-      const U keys = KeyOf(LoadLanes(keys_ + i));
+    for (uint32_t *at = keys_ + stride, *end = keys_ + num_keys_; at < end; at += kLanes) {
+      const U keys = KeyOf(L::Load(at));
       missing = keys == kMissingKey ? U{} + 1 : missing;
-      StoreLanes(keys_ + i, keys);
+      L::Store(at, keys);
     }
     has_missing_ = Isa::Bits(missing) != 0;
   }
@@ -83,7 +99,8 @@ class VectorWalker final : public Walker {
  private:
   using U = typename Isa::U;
   using F = typename Isa::F;
-  static constexpr int kLanes = sizeof(U) / sizeof(uint32_t);
+  using L = Lanes<Isa>;
+  static constexpr int kLanes = L::kCount;
   static constexpr int kTileVectors = Isa::kTileVectors;
   static constexpr int kTileRows = kTileVectors * kLanes;
   static constexpr int kTopExits = 1 << Isa::kTopLevels;
@@ -92,16 +109,6 @@ class VectorWalker final : public Walker {
   static constexpr int kChunk = 256;  // Walks whose intermediate values stay in the L1 cache.
 
   static size_t RoundUp(size_t value, size_t step) { return (value + step - 1) / step * step; }
-  static TFV_SHARED U LoadLanes(const void* from) {
-    U lanes;
-    memcpy(&lanes, from, sizeof lanes);
-    return lanes;
-  }
-  static TFV_SHARED void StoreLanes(uint32_t* to, U lanes) { memcpy(to, &lanes, sizeof lanes); }
-  static TFV_SHARED U LaneNumbers() {
-    static constexpr uint32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return LoadLanes(kNumbers);
-  }
 
   // Stage 2. The top is held as a complete binary tree whose root has place 1.
 
@@ -119,7 +126,7 @@ class VectorWalker final : public Walker {
   struct TileKeys {
     const uint32_t* keys;
     uint32_t stride;
-    TFV_SHARED U operator()(uint32_t slot) const { return LoadLanes(keys + slot * stride); }
+    TFV_SHARED U operator()(uint32_t slot) const { return L::Load(keys + slot * stride); }
   };
 
   // Returns whether every exit is a leaf, and in that case puts the leaves' numbers there.
@@ -165,7 +172,7 @@ class VectorWalker final : public Walker {
       const U threshold = U{} + top_.threshold[kPlace];
 #pragma GCC unroll 4
       for (int v = 0; v < kTileVectors; ++v) {
-        exits[v] = LoadLanes(keys + v * kLanes) > threshold ? positive[v] : exits[v];
+        exits[v] = L::Load(keys + v * kLanes) > threshold ? positive[v] : exits[v];
       }
     }
   }
@@ -176,13 +183,13 @@ class VectorWalker final : public Walker {
 #pragma GCC unroll 4
       for (int lane = 0; lane < kTileRows; lane += kLanes) {
         const TileKeys keys{keys_ + row + lane, key_stride_};
-        StoreLanes(top_.verdicts[i] + lane, GoesPositive<U, F>(forest_, node, keys));
+        L::Store(top_.verdicts[i] + lane, GoesPositive<U, F>(forest_, node, keys));
       }
     }
     U exits[kTileVectors];
     SelectExits<1>(row, exits);
 #pragma GCC unroll 4
-    for (int v = 0; v < kTileVectors; ++v) StoreLanes(out + v * kLanes, exits[v]);
+    for (int v = 0; v < kTileVectors; ++v) L::Store(out + v * kLanes, exits[v]);
   }
 
   // Queues one tree's walks after the first `walks`, and returns how many it added.
@@ -194,86 +201,69 @@ class VectorWalker final : public Walker {
       if (finished) return 0;
     }
     for (int row = 0; row < rows_; row += kLanes) {
-      if (!uses_top_) StoreLanes(node_ + walks + row, U{} + root);
-      StoreLanes(cell_ + walks + row, LaneNumbers() + (first_cell + row));
+      if (!uses_top_) L::Store(node_ + walks + row, U{} + root);
+      L::Store(cell_ + walks + row, L::Numbers() + (first_cell + row));
     }
     return rows_;
   }
 
   // Stage 3.
 
-  template <class T>
-  static __attribute__((noinline)) void Gather(const void* table, const uint32_t* indices,
-                                               int count, T* __restrict out) {
-    // Plain loads: gather instructions are slower on most processors.
-    for (int i = 0; i < count; i += kLanes) {
-#pragma GCC unroll 16
-      for (int lane = 0; lane < kLanes; ++lane) {
-        T value;
-        memcpy(&value, static_cast<const uint32_t*>(table) + indices[i + lane], sizeof value);
-        asm("" : "+r"(value));
-        out[i + lane] = value;
-      }
-    }
-  }
-
-  TFV_SHARED U KeyIndex(U slot, U cell) const {
-    return AtMost(slot * key_stride_ + (cell & ((1u << row_bits_) - 1)), num_keys_ - 1);
-  }
+  KeyColumns Columns() const { return {keys_, key_stride_, num_keys_, has_missing_}; }
+  uint32_t RowMask() const { return (1u << row_bits_) - 1; }
 
   TFV_SHARED Node<U> ChunkNode(const ForestHeader& size, int i) const {
-    const U low = LoadLanes(words_ + i), high = LoadLanes(words_ + i + kLanes / 2);
-    return DecodeNode(size, Isa::Evens(low, high), Isa::Odds(low, high), LoadLanes(third_ + i));
+    return DecodeNode(size, L::Firsts(words_ + i), L::Seconds(words_ + i), L::Load(third_ + i));
   }
 
-  void LoadChunk(const ForestHeader& size, int first, int count) {
-    for (int i = 0; i < count; i += kLanes) {
-      StoreLanes(index_ + i, LoadLanes(node_ + first + i) * size.node_words);
+  TFV_SHARED void LoadChunk(const ForestHeader& size, const uint32_t* nodes, const uint32_t* cells,
+                            int count) {
+    if (size.node_words == 2) {
+      L::template Gather<2>(forest_.nodes, nodes, count, words_);
+    } else {
+      L::template Gather<3>(forest_.nodes, nodes, count, words_);
+      L::template Gather<3>(forest_.nodes + 2, nodes, count, third_);
     }
-    Gather(forest_.nodes, index_, count, words_);
-    if (size.node_words == 3) Gather(forest_.nodes + 2, index_, count, third_);
+    const KeyColumns columns = Columns();
+    const uint32_t row_mask = RowMask();
     for (int i = 0; i < count; i += kLanes) {
-      StoreLanes(index_ + i, KeyIndex(ChunkNode(size, i).slot, LoadLanes(cell_ + first + i)));
+      L::Store(index_ + i, columns.Index(ChunkNode(size, i).slot, L::Load(cells + i) & row_mask));
     }
-    Gather(keys_, index_, count, key_);
+    L::Gather(keys_, index_, count, key_);
   }
 
   void LoadLargeSets(const ForestHeader& size, int count) {
     for (int i = 0; i < count; i += kLanes) {
       const Node<U> node = ChunkNode(size, i);
-      const U word = SetWordIndex(size, LoadLanes(key_ + i), node.payload);
-      StoreLanes(index_ + i, node.kind == +kLargeSet ? word : U{});
+      const U word = SetWordIndex(size, L::Load(key_ + i), node.payload);
+      L::Store(index_ + i, node.kind == +kLargeSet ? word : U{});
     }
-    Gather(forest_.pool, index_, count, set_word_);
+    L::Gather(forest_.pool, index_, count, set_word_);
   }
 
-  struct CellKeys {
-    const uint32_t* keys;
-    uint32_t stride;
-    TFV_SHARED uint32_t operator()(uint32_t slot) const { return keys[slot * stride]; }
-  };
-
-  void TestProjections(int first, int count) {
-    for (int i = 0; i < count; ++i) {
-      const Node<uint32_t> node = ReadNode(forest_, node_[first + i]);
-      const CellKeys keys{keys_ + (cell_[first + i] & ((1u << row_bits_) - 1)), key_stride_};
-      oblique_[i] = node.kind == kOblique ? GoesPositive<uint32_t, float>(forest_, node, keys) : 0;
+  void TestProjections(const ForestHeader& size, const uint32_t* cells, int count) {
+    for (int i = 0; i < count; i += kLanes) {
+      const Node<U> node = ChunkNode(size, i);
+      const U head = node.kind == +kOblique ? node.payload : U{};
+      projections_.Set(size, i, head, L::Load(cells + i) & RowMask());
     }
+    projections_.Run(forest_, Columns(), count);
   }
 
   template <Kind kHighest>
   TFV_SHARED U ChunkGoesPositive(const Node<U>& node, int i) const {
-    const U key = LoadLanes(key_ + i);
+    const U key = L::Load(key_ + i);
     U positive = PassesThreshold(key, node.payload, node.missing_is_positive);
     if constexpr (kHighest >= kSmallSet) {
       U set = node.payload;
       if constexpr (kHighest >= kLargeSet) {
-        set = node.kind == +kLargeSet ? LoadLanes(set_word_ + i) : set;
+        set = node.kind == +kLargeSet ? L::Load(set_word_ + i) : set;
       }
       positive = node.kind == +kThreshold ? positive : IsInSet(key, set);
     }
     if constexpr (kHighest >= kOblique) {
-      positive = node.kind == +kOblique ? LoadLanes(oblique_ + i) : positive;
+      const U oblique = projections_.GoesPositive(i, node.missing_is_positive);
+      positive = node.kind == +kOblique ? oblique : positive;
     }
     return positive;
   }
@@ -284,22 +274,31 @@ class VectorWalker final : public Walker {
     const ForestHeader size = forest_.size;
     uint32_t *const nodes = node_, *const cells = cell_;
     uint32_t *const done_leaves = done_leaf_, *const done_cells = done_cell_;
-    int done = 0;
+    int done = 0, steps_in_place = 0;
     while (walks > 0) {
-      StoreLanes(nodes + walks, U{});
-      StoreLanes(cells + walks, U{});
+      L::Store(nodes + walks, U{});
+      L::Store(cells + walks, U{});
       int kept = 0;
       for (int first = 0; first < walks; first += kChunk) {
         const int live = std::min(kChunk, walks - first), count = RoundUp(live, kLanes);
-        LoadChunk(size, first, count);
-        if constexpr (kHighest >= kLargeSet) LoadLargeSets(size, count);
-        if constexpr (kHighest >= kOblique) TestProjections(first, count);
+        for (int step = 0;; ++step) {
+          LoadChunk(size, nodes + first, cells + first, count);
+          if constexpr (kHighest >= kLargeSet) LoadLargeSets(size, count);
+          if constexpr (kHighest >= kOblique) TestProjections(size, cells + first, count);
+          if (step == steps_in_place) break;
+          for (int i = 0; i < count; i += kLanes) {
+            const Node<U> node = ChunkNode(size, i);
+            const U here = L::Load(nodes + first + i);
+            const U next = here + node.jump + ChunkGoesPositive<kHighest>(node, i);
+            L::Store(nodes + first + i, node.jump == 0 ? here : next < size.nodes ? next : here);
+          }
+        }
         for (int i = 0; i < count; i += kLanes) {
           const Node<U> node = ChunkNode(size, i);
-          const U cell = LoadLanes(cells + first + i);
+          const U cell = L::Load(cells + first + i);
           const U next =
-              LoadLanes(nodes + first + i) + node.jump + ChunkGoesPositive<kHighest>(node, i);
-          const unsigned is_live = (1u << std::min(kLanes, live - i)) - 1;
+              L::Load(nodes + first + i) + node.jump + ChunkGoesPositive<kHighest>(node, i);
+          const unsigned is_live = L::First(live - i);
           const unsigned goes_on = Isa::Bits(next < size.nodes ? node.jump : U{}) & is_live;
           const unsigned ends = is_live & ~goes_on;
           Isa::Keep(goes_on, next, nodes + kept);
@@ -308,6 +307,9 @@ class VectorWalker final : public Walker {
           done += Isa::Keep(ends, cell, done_cells + done);
         }
       }
+      // Dropping lanes has its price, so do it less often while few walks are ending.
+      const int ended = (walks - kept) / (steps_in_place + 1);
+      steps_in_place = ended * 16 < walks ? 2 : ended * 5 < walks ? 1 : 0;
       walks = kept;
     }
     uint32_t* const leaves = leaves_;
@@ -342,7 +344,8 @@ class VectorWalker final : public Walker {
   Top top_;
   alignas(64) uint64_t words_[kChunk];
   alignas(64) uint32_t third_[kChunk] = {};
-  alignas(64) uint32_t index_[kChunk], key_[kChunk], set_word_[kChunk], oblique_[kChunk];
+  alignas(64) uint32_t index_[kChunk], key_[kChunk], set_word_[kChunk];
+  VectorProjections<Isa, kChunk> projections_;
 };
 
 }  // namespace tfv

@@ -96,7 +96,7 @@ struct WalkTwoForests {
     for (uint32_t tree = 0; tree < trees; ++tree) {
       const double* mu = first.TableRow(job.mu, thread, row, tree);
       const double* h = second.TableRow(job.h, thread, row, tree);
-      for (int64_t k = 0; k < targets; ++k) within[k] += (h[k] - mu[k]) * mu[k];
+      for (int64_t k = 0; k < targets; ++k) within[k] += TwoTreeTerm(mu[k], h[k]);
     }
     for (int64_t k = 0; k < targets; ++k) within[k] /= trees;
   }

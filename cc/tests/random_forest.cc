@@ -146,13 +146,12 @@ void RandomForest::Pack() {
       Append(pool, Bitmap(node.categories));
       return start;
     }
-    const uint32_t padded_terms = (node.terms.size() + 1) / 2 * 2;
-    pool.insert(pool.end(), {ThresholdKey(node.threshold), padded_terms});
+    pool.insert(pool.end(),
+                {ThresholdKey(node.threshold), static_cast<uint32_t>(node.terms.size())});
     for (const Term& term : node.terms) {
       pool.insert(pool.end(),
                   {slot_of[term.column], BitsOf(term.weight), BitsOf(term.replacement)});
     }
-    pool.resize(start + 2 + 3 * padded_terms);
     return start;
   };
   for (const PlainTree& tree : trees_) {

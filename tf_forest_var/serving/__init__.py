@@ -57,7 +57,7 @@ def _captured_resources(subject: Any, functions: list) -> list:
     handles = {id(tensor) for function in functions for tensor in function.captured_inputs}
     owned = tf.train.TrackableView(subject).descendants()
     resources = [r for r in owned if id(getattr(r, "resource_handle", None)) in handles]
-    return resources + [variable for function in functions for variable in function.variables]
+    return resources + [v for f in functions for v in f.variables if id(v.handle) in handles]
 
 
 def _trace(subject: Any, inputs: Inputs, names: dict[str, str], native: bool) -> tuple[Any, dict]:

@@ -1,6 +1,7 @@
 """The inputs of a serving signature, and their names."""
 
 import dataclasses
+import keyword
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +15,7 @@ from tf_forest_var.schema import Feature
 from tf_forest_var.tensor_columns import MISSING_INTEGER
 
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
-_RESERVED = "self"  # TensorFlow passes inputs to methods as keyword arguments.
+_RESERVED = {"self", *keyword.kwlist}  # TensorFlow passes inputs as keyword arguments.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,8 +59,8 @@ def model_inputs(model: Any) -> Inputs:
 
 def serving_names(names: Sequence[str]) -> dict[str, str]:
     """Maps names to ones that graphs accept. Plain names stay; the order given does not matter."""
-    served = {name: name for name in names if _PLAIN_NAME.fullmatch(name) and name != _RESERVED}
-    taken = {_RESERVED, *served}
+    served = {name: name for name in names if _PLAIN_NAME.fullmatch(name) and name not in _RESERVED}
+    taken = {*_RESERVED, *served}
     for name in sorted(set(names) - served.keys()):
         unaccented = unicodedata.normalize("NFKD", name.replace("ß", "ss"))
         letters = "".join(c for c in unaccented if not unicodedata.combining(c))

@@ -17,9 +17,12 @@ def from_tfdf(model: Any, learner: Any) -> YggdrasilSource:
     settings = yggdrasil.learner_settings(learner)
     if isinstance(model, str | os.PathLike):
         return _from_directory(os.fspath(model), settings)
-    if getattr(model, "num_training_examples", 1) is None:
+    if not hasattr(model, "learner_params"):  # Loaded from disk, where its assets still lie.
+        assets = model.yggdrasil_model_path_tensor().numpy().decode()
+        return _from_directory(os.path.dirname(assets.rstrip("/")), settings)
+    if not model.built:
         raise ValueError(f"model is not fitted ({type(model).__name__}). Call its fit first.")
-    if settings is None and hasattr(model, "learner_params"):
+    if settings is None:
         settings = yggdrasil.forest_settings(model.learner_params, is_cart=model.learner == "CART")
     # Saving is the public way to see the model's graph.
     with tempfile.TemporaryDirectory() as directory:

@@ -1,0 +1,15 @@
+.PHONY: bench bench-intervals
+BENCH := .venvs/bench/bin/python
+
+# About half an hour. Nothing else should run meanwhile.
+bench: .venvs/bench/.installed $(TFDF)/.installed
+	$(BENCH) benchmarks/predict.py
+	$(BENCH) benchmarks/predict.py --threads 1 --only depth
+	$(BENCH) benchmarks/interfaces.py
+	$(BENCH) benchmarks/moments.py
+	$(BENCH) benchmarks/fitting.py
+	$(TFDF)/bin/python benchmarks/portable.py
+	$(BENCH) benchmarks/scale.py
+
+bench-intervals: .venvs/bench/.installed
+	$(BENCH) benchmarks/intervals.py $(if $(DATA),--data $(DATA))

@@ -1,0 +1,150 @@
+"""Everything before serving: import, adapt, second trees, calibration and the jackknife."""
+
+import pickle
+import tempfile
+from pathlib import Path
+
+import forestci
+import keras
+import numpy as np
+from forests import SHAPES, STANDARD, Shape
+from predict import adapted
+from timing import duration, header, options, race, row
+
+import tf_forest_var as tfv
+
+
+def report(job, ours, peer, theirs, rounds=3):
+    times = race({"ours": ours, "theirs": theirs}, rounds)
+    share = times["ours"] / times["theirs"]
+    verdict = f"{1 / share:.1f}x faster" if share < 0.9 else f"{share:.2f}x the time"
+    row(job, duration(times["ours"]), peer, duration(times["theirs"]), verdict)
+
+
+def within_by_bincount(leaves, y):
+    """Each row's within variance, from the source's own leaf indices."""
+    tables = []
+    for column in np.ascontiguousarray(leaves.T, np.intp):
+        count, total, squares = (np.bincount(column, power) for power in (None, y, y * y))
+        tables.append(squares / count.clip(1) - (total / count.clip(1)) ** 2)
+    return tables
+
+
+def race_adapt(job, model, x, y, leaves_of):
+    layer, leaves = adapted(model, x, y), leaves_of()
+    tables = within_by_bincount(leaves, y)
+    expected = np.mean([table[ids] for table, ids in zip(tables, leaves.T, strict=True)], axis=0)
+    np.testing.assert_allclose(layer(x)["within_variance"], expected, rtol=1e-5, atol=1e-9)
+    peer = "leaf indices + bincount"
+    report(job, lambda: layer.adapt(x, y), peer, lambda: within_by_bincount(leaves_of(), y))
+
+
+def adapt(threads):
+    for name in ("100 trees, depth 16", "depth 6", "fully grown"):
+        model, (x, y) = SHAPES[name].sklearn_model(threads), SHAPES[name].rows(200_000, seed=1)
+        race_adapt(f"adapt, scikit-learn, {name}", model, x, y, lambda m=model, x=x: m.apply(x))
+    model, frame = STANDARD.ydf_model(), STANDARD.labelled_frame()
+    race_adapt(
+        "adapt, YDF", model, frame, frame["y"].to_numpy(), lambda: model.predict_leaves(frame)
+    )
+
+
+def imports(threads):
+    model = SHAPES["fully grown"].sklearn_model(threads)
+    nodes = sum(tree.tree_.node_count for tree in model.estimators_)
+    job = f"import, scikit-learn, {nodes:,} nodes"
+    report(job, lambda: tfv.ForestVariance(model), "pickling", lambda: pickle.dumps(model))
+    model = Shape(depth=None, training_rows=10_500).ydf_model()
+    job = f"import, YDF, {model.num_nodes():,} nodes"
+    report(job, lambda: tfv.ForestVariance(model), "iter_trees", lambda: all(model.iter_trees()), 1)
+
+
+def two_tree(threads):
+    shape = Shape(trees=50, training_rows=20_000)
+    (x, y), frame, learner = shape.rows(), shape.labelled_frame(), shape.ydf_learner(threads)
+    cases = {
+        "scikit-learn": (
+            tfv.ForestVariance(shape.sklearn_model(threads)),
+            x,
+            lambda: shape.sklearn_estimator(threads).fit(x, y),
+        ),
+        "YDF": (
+            tfv.ForestVariance(shape.ydf_model(), learner=learner),
+            frame,
+            lambda: learner.train(frame),
+        ),
+    }
+    for library, (layer, rows, train) in cases.items():
+        for in_bag in (True, False):
+
+            def ours(layer=layer, rows=rows, in_bag=in_bag):
+                layer.adapt(rows, y, in_bag=in_bag, two_tree=True)
+
+            report(f"two_tree, {library}, in_bag={in_bag}", ours, "training the forest", train)
+
+
+def calibrate(threads):
+    model, train, other = STANDARD.sklearn_model(threads), STANDARD.rows(), STANDARD.rows(seed=1)
+    plain, layer = adapted(model, *train), adapted(model, *train)
+    for kind, rows in (("held out", other), ("out of bag", train)):
+        job = f"calibrate, {kind}"
+        report(job, lambda r=rows: layer.calibrate(*r), "adapt", lambda: plain.adapt(*train), 5)
+    in_bag = "adapt, in_bag=True"
+    report(
+        job, lambda: layer.calibrate(*train), in_bag, lambda: plain.adapt(*train, in_bag=True), 5
+    )
+    for rows in (1024, 65_536):
+        x = STANDARD.rows(rows, seed=2)[0]
+        job = f"calibrated outputs, {rows:,} rows"
+        report(job, lambda x=x: layer(x), "plain outputs", lambda x=x: plain(x), 5)
+
+
+def jackknife(threads):
+    shape = Shape(training_rows=20_000)
+    model, (x, y), new = shape.sklearn_model(threads), shape.rows(), shape.rows(10_000, seed=1)[0]
+    layer = tfv.ForestVariance(model)
+
+    def ours():
+        layer.adapt(x, y, jackknife=True)
+        return layer(new)
+
+    def theirs():
+        inbag = np.stack([np.bincount(s, minlength=len(x)) for s in model.estimators_samples_], 1)
+        return forestci.random_forest_error(
+            model, x.shape, new, inbag.astype(float), calibrate=False
+        )
+
+    report("jackknife, 20,000 + 10,000 rows", ours, "forestci, uncalibrated", theirs)
+
+
+def sizes(threads):
+
+    def megabytes(path):
+        files = [path] if path.is_file() else filter(Path.is_file, path.rglob("*"))
+        return sum(file.stat().st_size for file in files) / 1e6
+
+    header(
+        "Forest", "Pickled forest", "Native export", "Portable export", "Live layer", ".keras file"
+    )
+    for name in ("100 trees, depth 16", "fully grown"):
+        model = SHAPES[name].sklearn_model(threads)
+        layer, inputs = adapted(model, *SHAPES[name].rows()), keras.Input([10])
+        with tempfile.TemporaryDirectory() as folder:
+            native, portable, file = (Path(folder, part) for part in ("1", "2", "model.keras"))
+            tfv.export(layer, native, native=True)
+            tfv.export(layer, portable)
+            keras.Model(inputs, layer(inputs)).save(file)
+            held = [variable.numpy() for variable in layer.tracked.variables]
+            held += [layer.estimator.routing.leaf_values, layer.estimator.forest.leaf_weights]
+            live = sum(array.nbytes for array in held) / 1e6
+            measured = megabytes(native), megabytes(portable), live, megabytes(file)
+        pickled = len(pickle.dumps(model)) / 1e6
+        row(name, f"{pickled:.0f} MB", *(f"{mb:.1f} MB ({mb / pickled:.0%})" for mb in measured))
+
+
+if __name__ == "__main__":
+    given = options(__doc__)
+    header("Job", "Ours", "Against", "Its time", "Ours is")
+    for part in (adapt, imports, two_tree, calibrate, jackknife, sizes):
+        if given.only in part.__name__:
+            part(given.threads)

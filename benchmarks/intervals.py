@@ -1,0 +1,81 @@
+"""Calibrated likelihoods and intervals on five UCI sets and diamonds, against two peers.
+
+Takes a folder of concrete.txt, energy.txt, power.txt, protein.txt and yacht.txt, with the target
+in the last column. Without one, it runs diamonds alone.
+"""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+from forests import diamonds
+from mapie.regression import SplitConformalRegressor
+from predict import adapted
+from quantile_forest import RandomForestQuantileRegressor
+from sklearn import clone
+from sklearn.ensemble import RandomForestRegressor
+from timing import header, options, row
+
+import tf_forest_var as tfv
+
+SPLITS = {"concrete": 20, "energy": 20, "power": 20, "protein": 5, "yacht": 20, "diamonds": 1}
+TREES = 200
+
+
+def load(name, folder):
+    if name == "diamonds":
+        x, y = diamonds(53_940, seed=0)
+        return x.apply(lambda column: column.factorize(sort=True)[0]).to_numpy(), y
+    data = np.loadtxt(Path(folder, f"{name}.txt"))
+    return data[:, :-1], data[:, -1]
+
+
+def standard_splits(rows, count):
+    rng = np.random.RandomState(1)
+    return [np.split(rng.permutation(rows), [round(0.9 * rows)]) for _ in range(count)]
+
+
+def chosen_forest(x, y, seed):
+    """The same for every data set: half the features per split, fully grown."""
+    return RandomForestRegressor(TREES, max_features=0.5, random_state=seed, n_jobs=-1).fit(x, y)
+
+
+def peer_bounds(model, x, y, new):
+    quantiles = RandomForestQuantileRegressor(**model.get_params()).fit(x, y)
+    cut = len(y) * 4 // 5
+    mapie = SplitConformalRegressor(clone(model), confidence_level=0.9, prefit=False)
+    mapie.fit(x[:cut], y[:cut]).conformalize(x[cut:], y[cut:])
+    return mapie.predict_interval(new)[1][:, :, 0], quantiles.predict(new, [0.05, 0.95])
+
+
+def one_split(x, y, train, test, seed):
+    model = chosen_forest(x[train], y[train], seed)
+    layer = adapted(model, x[train], y[train])
+    plain = tfv.evaluate(layer, x[test], y[test])
+    layer.adapt(x[train], y[train], in_bag=True)
+    in_bag = tfv.evaluate(layer, x[test], y[test])
+    layer.calibrate(x[train], y[train], coverage=0.9)
+    ours = tfv.evaluate(layer, x[test], y[test])
+    peers = [
+        dataclasses.replace(ours, lower=bounds[:, :1], upper=bounds[:, 1:])
+        for bounds in peer_bounds(model, x[train], y[train], x[test])
+    ]
+    scores = [each.interval_score for each in (ours, *peers)]
+    figures = [ours.nll, plain.nll, in_bag.nll, ours.coverage, *scores]
+    return [*figures, *ours.coverage_by_variance, *ours.coverage_by_mean]
+
+
+if __name__ == "__main__":
+    given = options(__doc__.splitlines()[0], data={"help": "the folder of UCI files"})
+    titles = ["NLL", "Uncalibrated", "Uncalibrated, in bag", "Coverage"]
+    titles += ["Interval score", "MAPIE", "quantile-forest", "By fifth of variance", "Of mean"]
+    header("Data", *titles)
+    for name, count in SPLITS.items():
+        if given.only not in name or (name != "diamonds" and not given.data):
+            continue
+        x, y = load(name, given.data)
+        splits = enumerate(standard_splits(len(y), count))
+        means = np.mean([one_split(x, y, *split, seed) for seed, split in splits], axis=0)
+        fifths = [f"{part.min():.1%}–{part.max():.1%}" for part in np.split(means[7:], 2)]
+        nlls, scores = [f"{v:.3f}" for v in means[:3]], [f"{v:.4g}" for v in means[4:7]]
+        row(name, *nlls, f"{means[3]:.1%}", *scores, *fifths)
