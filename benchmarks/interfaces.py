@@ -19,7 +19,7 @@ def loaded_signature(save):
     with tempfile.TemporaryDirectory() as folder:
         save(f"{folder}/1")
         loaded = tf.saved_model.load(f"{folder}/1")
-    return lambda x: loaded.signatures["serving_default"](x)
+    return lambda x: loaded.signatures["serving_default"](inputs=x)
 
 
 def in_graphs(layer, width):
@@ -46,6 +46,7 @@ def throughput(threads):
     function, saved = in_graphs(layer, STANDARD.features)
     inputs = keras.Input([STANDARD.features])
     functional = keras.Model(inputs, layer(inputs))
+    empty = keras.Model(inputs, keras.layers.Identity()(inputs))
     pool = concurrent.futures.ThreadPoolExecutor(8)
 
     def contenders(x):
@@ -56,7 +57,7 @@ def throughput(threads):
             "eager, DataFrame": lambda: layer(frame),
             "tf.function": lambda: function(tensor),
             "native SavedModel": lambda: saved(tensor),
-            "8 concurrent callers, per call": lambda: list(pool.map(function, [tensor] * 8))[0],
+            "8 concurrent callers, per call": lambda: list(pool.map(function, [tensor] * 8)).pop(),
             "Model.predict, one batch": lambda: functional.predict(x, rows, verbose=0),
             "Model.predict, tf.data": lambda: functional.predict(dataset, verbose=0),
             "Model.predict, batches of 32": lambda: functional.predict(x, verbose=0),
@@ -68,6 +69,9 @@ def throughput(threads):
         calls = contenders(x)
         for call in calls.values():
             np.testing.assert_allclose(call()["mean"], model.predict(x), rtol=1e-9)
+        calls["Model.predict of an empty model, one batch"] = lambda x=x: empty.predict(
+            x, len(x), verbose=0
+        )
         times = race(calls | {"oneDAL": lambda x=x: onedal(x)})
         times["8 concurrent callers, per call"] /= 8
         columns.append({n: (duration(times[n]), *ratios(times, ["oneDAL"], n)) for n in calls})

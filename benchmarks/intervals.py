@@ -14,6 +14,7 @@ from predict import adapted
 from quantile_forest import RandomForestQuantileRegressor
 from sklearn import clone
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.model_selection import KFold
 from timing import header, options, row
 
 import tf_forest_var as tfv
@@ -35,9 +36,23 @@ def standard_splits(rows, count):
     return [np.split(rng.permutation(rows), [round(0.9 * rows)]) for _ in range(count)]
 
 
+def cross_validated_nll(model, x, y):
+    scores = []
+    for train, test in KFold(3).split(x):
+        layer = adapted(model.fit(x[train], y[train]), x[train], y[train])
+        layer.calibrate(x[train], y[train])
+        scores.append(tfv.evaluate(layer, x[test], y[test]).nll)
+    return np.mean(scores)
+
+
 def chosen_forest(x, y, seed):
-    """The same for every data set: half the features per split, fully grown."""
-    return RandomForestRegressor(TREES, max_features=0.5, random_state=seed, n_jobs=-1).fit(x, y)
+    """Fully grown, with the share of features per split chosen on 2,000 training rows at most."""
+    candidates = [
+        RandomForestRegressor(60, max_features=share, random_state=seed)
+        for share in (1 / 3, 0.5, 1.0)
+    ]
+    best = min(candidates, key=lambda model: cross_validated_nll(model, x[:2000], y[:2000]))
+    return best.set_params(n_estimators=TREES, n_jobs=-1).fit(x, y)
 
 
 def peer_bounds(model, x, y, new):

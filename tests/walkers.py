@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import tf_forest_var as tfv
 from tf_forest_var.packing import pack
-from tf_forest_var.portable import PortableWalker
+from tf_forest_var.portable import PortableRouting
 from tf_forest_var.routing import walk_to_leaves
 
 
@@ -19,8 +19,8 @@ def assert_routes_like(model, x, expected):
         np.testing.assert_array_equal(walk_to_leaves(encoded, words, trees), expected)
         # Few rows take another path through the native walk.
         np.testing.assert_array_equal(walk_to_leaves(encoded[:9], words, trees), expected[:9])
-    portable = tf.function(PortableWalker(routing.packed).leaves, autograph=False)
-    np.testing.assert_array_equal(portable(encoded), expected)
+    portable = tf.function(PortableRouting(routing, None).leaves, autograph=False)
+    np.testing.assert_array_equal(portable(encoded, trees), expected)
 
 
 def around(values):

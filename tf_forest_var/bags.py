@@ -1,6 +1,8 @@
 """Recovers which training rows each tree drew, and proves it against the model's leaves."""
 
 import dataclasses
+import itertools
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -29,17 +31,9 @@ class Bags:
         return draws if self.row_weights is None else draws * self.row_weights
 
 
-def _count_draws(forest: ImportedForest, rows: int) -> np.ndarray:
-    drawn_rows = forest.source.drawn_rows(rows)
-    if drawn_rows is None:
-        raise NotTheTrainingSet(forest, f"it did not have {rows} rows")
-    draws = np.zeros((forest.routing.num_trees, rows), np.uint8)
-    for tree, drawn in enumerate(drawn_rows):
-        counts = np.bincount(drawn, minlength=rows)
-        if counts.max() > np.iinfo(draws.dtype).max:
-            draws = draws.astype(np.uint32)
-        draws[tree] = counts
-    return draws
+def _count_draws(drawn_rows: Iterable[np.ndarray], rows: int) -> list[np.ndarray]:
+    counts = (np.bincount(drawn, minlength=rows) for drawn in drawn_rows)
+    return [count.astype(np.min_scalar_type(count.max())) for count in counts]
 
 
 def in_bag_moments(forest: ImportedForest, rows: Rows, bags: Bags, trees: range) -> Moments:
@@ -60,14 +54,18 @@ def in_bag_moments(forest: ImportedForest, rows: Rows, bags: Bags, trees: range)
 
 
 def recover_bags(forest: ImportedForest, rows: Rows) -> Bags:
-    bags = Bags(_count_draws(forest, len(rows)), rows.weights)
-    first_trees = range(min(_TREES_TO_PROVE, forest.routing.num_trees))
+    drawn_rows = forest.source.drawn_rows(len(rows))
+    if drawn_rows is None:
+        raise NotTheTrainingSet(forest, f"it did not have {len(rows)} rows")
+    drawn_rows = iter(drawn_rows)
+    first = _count_draws(itertools.islice(drawn_rows, _TREES_TO_PROVE), len(rows))
+    weights = rows.weights
     try:
-        in_bag_moments(forest, rows, bags, first_trees)
+        in_bag_moments(forest, rows, Bags(np.stack(first), weights), range(len(first)))
     except NotTheTrainingSet:
-        if rows.weights is None:
+        if weights is None:
             raise
         # Some libraries spend the weights on the draw, and do not apply them again.
-        bags = Bags(bags.draws, None)
-        in_bag_moments(forest, rows, bags, first_trees)
-    return bags
+        weights = None
+        in_bag_moments(forest, rows, Bags(np.stack(first), None), range(len(first)))
+    return Bags(np.stack(first + _count_draws(drawn_rows, len(rows))), weights)

@@ -30,15 +30,11 @@ def _centred_draws(draws: np.ndarray) -> np.ndarray:
 
 
 def _deviations(routing: Routing, x: tf.Tensor, leaf_table: tf.Tensor, targets: int) -> tf.Tensor:
-    """`[targets, rows, trees]`"""
+    """`[targets, trees, rows]`"""
     leaves = routing.table_rows(x)
     # As a vector, so that picking the predictions does not copy the table.
     flat, width = tf.reshape(leaf_table, [-1]), tf.shape(leaf_table)[1]
     return tf.stack([centred(tf.gather(flat, leaves * width + 2 * k))[1] for k in range(targets)])
-
-
-def _quadratic_form(deviations: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(tf.matmul(deviations, matrix) * deviations, axis=2)
 
 
 def fit(
@@ -65,7 +61,7 @@ def fit(
     excess = diagonal / (trees * (trees - 1))
 
     deviations = _deviations(routing, _likely_queries(routing, rows), leaf_table, rows.y.shape[1])
-    means = [_prior_mean(d, matrix, noise, excess) for d in deviations.numpy()]
+    means = [_prior_mean(d.T, matrix, noise, excess) for d in deviations.numpy()]
     prior = np.array([[mean, noise, excess] for mean in means])
     return {"jackknife_matrix": matrix, "jackknife_prior": prior}
 
@@ -102,9 +98,8 @@ def raw_estimate(
     """`[rows, targets]`, corrected for Monte Carlo bias and possibly negative."""
 
     def of_block(block: tf.Tensor) -> tf.Tensor:
-        return tf.transpose(
-            _quadratic_form(_deviations(routing, block, leaf_table, targets), matrix)
-        )
+        d = _deviations(routing, block, leaf_table, targets)
+        return tf.transpose(tf.reduce_sum(tf.matmul(matrix, d) * d, axis=1))
 
     return routing.in_blocks(of_block, x)
 

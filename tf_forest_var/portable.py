@@ -16,7 +16,7 @@ from tf_forest_var.packing import TERM_WORDS, Kind, PackedForest
 from tf_forest_var.routing import ForestRouting, Routing
 from tf_forest_var.variables import new_variable
 
-_STEPS_PER_ROUND = 4
+_STEPS_PER_ROUND = 2
 _LOWEST, _HIGHEST = np.iinfo(np.int32).min, np.iinfo(np.int32).max
 _CATEGORY_MASK = 0x7FFFFF
 _and, _shift_right = tf.bitwise.bitwise_and, tf.bitwise.right_shift
@@ -54,11 +54,15 @@ class PortableWalker(tf.Module):
             low |= jump << self._jump_shift
         is_key = (kind == Kind.THRESHOLD) & (jump > 0)
         high = np.where(is_key, _signed(packed.payload), packed.payload.view(np.int32))
+        tree_of_node = np.repeat(
+            np.arange(packed.num_trees), np.diff(packed.roots, append=len(jump))
+        )
+        high = high + np.where(jump == 0, packed.leaf_offsets[tree_of_node], 0)
         self.nodes = new_variable("nodes", high.astype(np.int64) << 32 | low)
         self.pool = new_variable("pool", packed.pool.view(np.int32))
 
-    def leaves(self, x: tf.Tensor) -> tf.Tensor:
-        """`[rows, trees]`, numbered within each tree."""
+    def table_rows(self, x: tf.Tensor) -> tf.Tensor:
+        """`[trees, rows]`: the leaves, numbered through all trees."""
         nodes, pool = self.nodes.value(), self.pool.value()
         jumps = None if self.jumps is None else self.jumps.value()
         rows, trees = tf.shape(x)[0], len(self._roots)
@@ -69,8 +73,10 @@ class PortableWalker(tf.Module):
         keys = tf.reshape(tf.cast(keys, tf.int64) * (1 << 32), [-1])
         values = tf.reshape(tf.concat([values, values], axis=1), [-1])
 
-        def step(index: tf.Tensor, row_start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            node = tf.gather(nodes, index)
+        def jump_of(index: tf.Tensor, low: tf.Tensor) -> tf.Tensor:
+            return _shift_right(low, self._jump_shift) if jumps is None else tf.gather(jumps, index)
+
+        def step(index: tf.Tensor, node: tf.Tensor, row_start: tf.Tensor) -> tuple:
             low = tf.cast(node, tf.int32)
             column = _and(low, (1 << self._column_bits) - 1)
             key = tf.gather(keys, row_start + column)
@@ -86,39 +92,46 @@ class PortableWalker(tf.Module):
                 positive = tf.tensor_scatter_nd_update(
                     positive, at, _projects(pool, values, *picked)
                 )
-            jump = _shift_right(low, self._jump_shift) if jumps is None else tf.gather(jumps, index)
-            return index + jump + tf.cast(positive, tf.int32), jump
+            index += jump_of(index, low) + tf.cast(positive, tf.int32)
+            return index, tf.gather(nodes, index)
 
-        def one_round(index: tf.Tensor, row_start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def one_round(index: tf.Tensor, node: tf.Tensor, row_start: tf.Tensor) -> tuple:
             for _ in range(_STEPS_PER_ROUND):
-                index, jump = step(index, row_start)
-            return index, jump > 0
+                index, node = step(index, node, row_start)
+            return index, node, jump_of(index, tf.cast(node, tf.int32)) > 0
 
         # Tree by tree, so that neighbouring walks read the same nodes.
         row_starts = tf.tile(tf.range(rows) * (2 * self._slots), [trees])
-        index = tf.reshape(tf.tile(self._roots[:, None], [1, rows]), [-1])
-        index = _walk_until_done(one_round, index, row_starts)
-        leaves = tf.cast(_shift_right(tf.gather(nodes, index), 32), tf.int32)
-        return tf.transpose(tf.reshape(leaves, [trees, rows]))
+        at_roots = (self._roots, tf.gather(nodes, self._roots))
+        index, node = (tf.reshape(tf.tile(v[:, None], [1, rows]), [-1]) for v in at_roots)
+        node = _walk_to_leaves(one_round, index, node, row_starts)
+        return tf.reshape(tf.cast(_shift_right(node, 32), tf.int32), [trees, rows])
 
 
-def _walk_until_done(one_round: Any, index: tf.Tensor, row_starts: tf.Tensor) -> tf.Tensor:
+def _walk_to_leaves(
+    one_round: Callable, index: tf.Tensor, node: tf.Tensor, row_starts: tf.Tensor
+) -> tf.Tensor:
     """All walks step together while most are moving. After that only the moving ones do."""
 
-    def mostly_moving(_: tf.Tensor, moving: tf.Tensor) -> tf.Tensor:
-        return 2 * tf.reduce_sum(tf.cast(moving, tf.int32)) > tf.size(moving)
+    def mostly_moving(*state: tf.Tensor) -> tf.Tensor:
+        return 2 * tf.reduce_sum(tf.cast(state[2], tf.int32)) > tf.size(state[2])
 
-    start = (index, tf.ones_like(index, tf.bool))
-    index, moving = tf.while_loop(mostly_moving, lambda at, _: one_round(at, row_starts), start)
+    start = (index, node, tf.ones_like(index, tf.bool))
+    index, node, moving = tf.while_loop(
+        mostly_moving, lambda index, node, _: one_round(index, node, row_starts), start
+    )
 
-    def move_some(index: tf.Tensor, places: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        moved, moving = one_round(tf.gather_nd(index, places), tf.gather_nd(row_starts, places))
-        return tf.tensor_scatter_nd_update(index, places, moved), tf.boolean_mask(places, moving)
+    def move_some(places: tf.Tensor, index: tf.Tensor, nodes: tf.Tensor) -> tuple:
+        index, node, moving = one_round(
+            index, *(tf.gather_nd(v, places) for v in (nodes, row_starts))
+        )
+        nodes = tf.tensor_scatter_nd_update(nodes, places, node)
+        return tf.boolean_mask(places, moving), tf.boolean_mask(index, moving), nodes
 
-    shapes = (tf.TensorShape([None]), tf.TensorShape([None, 1]))
-    return tf.while_loop(
-        lambda _, places: tf.size(places) > 0, move_some, (index, tf.where(moving)), shapes
-    )[0]
+    places = tf.where(moving)
+    shapes = tuple(map(tf.TensorShape, ([None, 1], [None], [None])))
+    start = (places, tf.gather_nd(index, places), node)
+    return tf.while_loop(lambda places, *_: tf.size(places) > 0, move_some, start, shapes)[2]
 
 
 def _is_in_set(pool: tf.Tensor, kind: tf.Tensor, payload: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
@@ -165,22 +178,25 @@ class PortableRouting(Routing):
         self.resources = [self._first, *native.encoder.tables]
         if second_forest is not None:
             self._second = PortableWalker(second_forest)
-            self._second_offsets = second_forest.leaf_offsets[:-1].astype(np.int32)
             self.resources.append(self._second)
 
     def encode(self, inputs: Any) -> tf.Tensor:
         return self._encoder(inputs)
 
     def leaves(self, x: tf.Tensor, trees: range) -> tf.Tensor:
-        return self._first.leaves(x)[:, trees.start : trees.stop]
+        leaves = tf.transpose(self.table_rows(x)) - self.leaf_offsets[:-1].astype(np.int32)
+        return leaves[:, trees.start : trees.stop]
+
+    def table_rows(self, x: tf.Tensor) -> tf.Tensor:
+        return self._first.table_rows(x)
 
     def two_tree(self, x: tf.Tensor, table: Callable[[str], tf.Tensor]) -> tf.Tensor:
         first_means, second_values = table("first_means"), table("second_values")
 
         def of_block(block: tf.Tensor) -> tf.Tensor:
             mu = tf.gather(first_means, self.table_rows(block))
-            h = tf.gather(second_values, self._second.leaves(block) + self._second_offsets)
-            return tf.reduce_mean((h - mu) * mu, axis=1)
+            h = tf.gather(second_values, self._second.table_rows(block))
+            return tf.reduce_mean((h - mu) * mu, axis=0)
 
         return self.in_blocks(of_block, x)
 

@@ -34,16 +34,16 @@ class Summary(NamedTuple):
 
 
 def centred(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the mean over axis 1 and the deviations from it, both exact for equal values."""
-    shifted = values - values[:, :1]
-    shift = tf.reduce_mean(shifted, axis=1, keepdims=True)
-    return tf.squeeze(values[:, :1] + shift, 1), shifted - shift
+    """Returns the mean over axis 0 and the deviations from it, both exact for equal values."""
+    shifted = values - values[0]
+    shift = tf.reduce_mean(shifted, axis=0)
+    return values[0] + shift, shifted - shift
 
 
 def summarise_leaves(leaves: tf.Tensor, table: tf.Tensor, targets: int, dtype: Any) -> Summary:
-    """`leaves` is `[rows, trees]`, and indexes the table's rows."""
+    """`leaves` is `[trees, rows]`, and indexes the table's rows."""
     means, deviations = centred(tf.gather(table, leaves))
-    between = tf.reduce_mean(tf.square(deviations[:, :, : 2 * targets : 2]), axis=1)
+    between = tf.reduce_mean(tf.square(deviations), axis=0)[:, : 2 * targets : 2]
     mean, within = means[:, : 2 * targets : 2], means[:, 1 : 2 * targets : 2]
     outputs = (mean, within, between, within + between)
     return Summary._make([*(finished(v, targets, dtype) for v in outputs), means[:, 2 * targets :]])
@@ -51,7 +51,11 @@ def summarise_leaves(leaves: tf.Tensor, table: tf.Tensor, targets: int, dtype: A
 
 def finished(values: tf.Tensor, targets: int, dtype: Any) -> tf.Tensor:
     """Gives `[rows, targets]` values the shape and type of an output."""
-    return tf.cast(tf.reshape(values, [-1] if targets == 1 else [-1, targets]), dtype)
+    if targets == 1 and values.shape.rank != 1:
+        values = tf.reshape(values, [-1])
+    elif targets > 1:
+        values = tf.ensure_shape(values, [None, targets])
+    return values if values.dtype == dtype else tf.cast(values, dtype)
 
 
 def walk_to_leaves(x: tf.Tensor, words: Any, trees: range) -> tf.Tensor:
@@ -90,8 +94,9 @@ class Routing(abc.ABC):
         return (range(t, min(t + step, self.num_trees)) for t in range(0, self.num_trees, step))
 
     def table_rows(self, x: tf.Tensor) -> tf.Tensor:
-        """Each row's leaves, numbered through all trees."""
-        return self.leaves(x, range(self.num_trees)) + self.leaf_offsets[:-1].astype(np.int32)
+        """`[trees, rows]`: the leaves, numbered through all trees."""
+        leaves = tf.transpose(self.leaves(x, range(self.num_trees)))
+        return leaves + self.leaf_offsets[:-1, None].astype(np.int32)
 
     def moments(
         self, x: tf.Tensor, y: np.ndarray, weights: np.ndarray | None, trees: range | None = None

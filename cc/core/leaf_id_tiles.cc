@@ -15,7 +15,7 @@ Four Narrow(const int32_t* ids) { return LoadFour(ids); }
 
 Four Narrow(const int64_t* ids) {
   const Four a = LoadFour(ids), b = LoadFour(ids + 2);
-  return Four{a[0], a[2], b[0], b[2]} | Four(Four{a[1], a[3], b[1], b[3]} != 0);
+  return Shuffle<0, 2, 4, 6>(a, b) | Four(Shuffle<1, 3, 5, 7>(a, b) != 0);
 }
 
 }  // namespace
@@ -24,24 +24,38 @@ LeafIdTiles::LeafIdTiles(const LeafIds& ids, const std::vector<int64_t>& leaf_of
     : ids_(ids),
       leaf_offsets_(leaf_offsets),
       stride_(std::min<int64_t>(ids.rows, kRows) + 16),
-      tile_(kTrees * stride_) {}
+      tile_(std::min<size_t>(kTrees, leaf_offsets.size()) * stride_) {}
 
 template <class Id>
 void LeafIdTiles::ReadAs(int64_t first_row, int rows, int64_t first_tree, int trees) {
   const int64_t width = leaf_offsets_.size() - 1, stride = stride_;
   const Id* ids = static_cast<const Id*>(ids_.ids) + first_row * width + first_tree;
   uint32_t* tile = tile_.data();
-  const int whole_rows = rows / 4 * 4, whole_trees = trees / 4 * 4;
-  for (int row = 0; row < whole_rows; row += 4) {
+  const int whole_rows = rows / 16 * 16, whole_trees = trees / 4 * 4;
+  // Sixteen rows fill a cache line of each tree.
+  for (int first = 0; first < whole_rows; first += 16) {
+    for (int row = first + 32; row < std::min(first + 48, rows); ++row) {
+      for (int tree = 0; tree < trees; tree += 64 / sizeof(Id))
+        __builtin_prefetch(ids + row * width + tree);
+      __builtin_prefetch(ids + row * width + trees - 1);
+    }
     for (int tree = 0; tree < whole_trees; tree += 4) {
-      const Id* from = ids + row * width + tree;
-      StoreTransposed(Narrow(from), Narrow(from + width), Narrow(from + 2 * width),
-                      Narrow(from + 3 * width), tile + tree * stride + row, stride);
+#pragma GCC unroll 4
+      for (int row = first; row < first + 16; row += 4) {
+        const Id* from = ids + row * width + tree;
+        StoreTransposed(Narrow(from), Narrow(from + width), Narrow(from + 2 * width),
+                        Narrow(from + 3 * width), tile + tree * stride + row, stride);
+      }
+    }
+    for (int tree = whole_trees; tree < trees; ++tree) {
+      for (int row = first; row < first + 16; ++row) {
+        tile[tree * stride + row] = Narrow(ids[row * width + tree]);
+      }
     }
   }
   for (int tree = 0; tree < trees; ++tree) {
     uint32_t* leaves = tile + tree * stride;
-    for (int row = tree < whole_trees ? whole_rows : 0; row < rows; ++row) {
+    for (int row = whole_rows; row < rows; ++row) {
       leaves[row] = Narrow(ids[row * width + tree]);
     }
     const uint32_t count = leaf_offsets_[first_tree + tree + 1] - leaf_offsets_[first_tree + tree];

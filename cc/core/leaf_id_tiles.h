@@ -12,7 +12,7 @@ namespace tfv {
 
 class LeafIdTiles {
  public:
-  static constexpr int kRows = 8192, kTrees = 16;
+  static constexpr int kRows = 8192, kTrees = 64;
 
   LeafIdTiles(const LeafIds& ids, const std::vector<int64_t>& leaf_offsets);
 

@@ -19,6 +19,21 @@ void CheckValues(const Moments& moments) {
   if (w != w_end) RefuseWeight(moments, w - moments.weights, *w);
 }
 
+// The hot loop, kept out of line so that it has all the registers.
+template <class WeightOf>
+__attribute__((noinline)) void AddRows(LeafSums* __restrict sums, uint32_t last_leaf,
+                                       const uint32_t* leaves, const double* y, int64_t y_stride,
+                                       int64_t rows, WeightOf weight_of) {
+  // Fetched in order, the sums arrive much faster than they would on demand.
+  for (uint32_t leaf = 0; last_leaf < rows && leaf < last_leaf; leaf += 2) {
+    __builtin_prefetch(sums + leaf, 1);
+  }
+#pragma GCC unroll 4
+  for (int64_t row = 0; row < rows; ++row, y += y_stride) {
+    if (__builtin_expect(leaves[row] <= last_leaf, 1)) sums[leaves[row]].Add(*y, weight_of(row));
+  }
+}
+
 // The running sums of the trees that one thread owns.
 class TreeShare {
  public:
@@ -38,7 +53,7 @@ class TreeShare {
       } else {
         const int64_t set = moments_.weight_sets == 1 ? 0 : tree;
         const double* weights = moments_.weights + set * moments_.rows + first_row;
-        AddTree(first_row, rows, tree, block.OfTree(i), [=](int row) { return weights[row]; });
+        AddTree(first_row, rows, tree, block.OfTree(i), [=](int64_t row) { return weights[row]; });
       }
     }
   }
@@ -67,10 +82,7 @@ class TreeShare {
     for (int64_t target = 0; target < targets; ++target) {
       LeafSums* sums = &sums_[target * leaves_ + first_leaf - first_leaf_];
       const double* y = moments_.y + first_row * targets + target;
-#pragma GCC unroll 4
-      for (int row = 0; row < rows; ++row) {
-        sums[std::min(leaves[row], last)].Add(y[row * targets], weight_of(row));
-      }
+      AddRows(sums, last, leaves, y, targets, rows, weight_of);
     }
   }
 

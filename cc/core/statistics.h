@@ -17,7 +17,7 @@ TFV_SHARED double SquaredDeviations(double weight, double sum, double squares) {
 
 // One target in one leaf. All zeros is the empty state.
 struct alignas(32) LeafSums {
-  double weight, sum, squares, pivot;
+  double weight, pivot, sum, squares;
 
   TFV_SHARED void MovePivot(double to) {
     const double shift = pivot - to;

@@ -17,13 +17,22 @@ TFV_SHARED Four LoadFour(const void* from) {
   return four;
 }
 
+// Lanes 0 to 3 are a's, and 4 to 7 are b's.
+template <uint32_t... kLanes>
+TFV_SHARED Four Shuffle(Four a, Four b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kLanes...);
+#else
+  return __builtin_shuffle(a, b, Four{kLanes...});
+#endif
+}
+
 TFV_SHARED void StoreTransposed(Four a, Four b, Four c, Four d, uint32_t* to, int64_t stride) {
-  const Four ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]};
-  const Four cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
-  const Four columns[] = {{ab_low[0], ab_low[1], cd_low[0], cd_low[1]},
-                          {ab_low[2], ab_low[3], cd_low[2], cd_low[3]},
-                          {ab_high[0], ab_high[1], cd_high[0], cd_high[1]},
-                          {ab_high[2], ab_high[3], cd_high[2], cd_high[3]}};
+  const Four ab_low = Shuffle<0, 4, 1, 5>(a, b), ab_high = Shuffle<2, 6, 3, 7>(a, b);
+  const Four cd_low = Shuffle<0, 4, 1, 5>(c, d), cd_high = Shuffle<2, 6, 3, 7>(c, d);
+  const Four columns[] = {Shuffle<0, 1, 4, 5>(ab_low, cd_low), Shuffle<2, 3, 6, 7>(ab_low, cd_low),
+                          Shuffle<0, 1, 4, 5>(ab_high, cd_high),
+                          Shuffle<2, 3, 6, 7>(ab_high, cd_high)};
 #pragma GCC unroll 4
   for (int i = 0; i < 4; ++i) memcpy(to + i * stride, &columns[i], sizeof(Four));
 }

@@ -9,8 +9,8 @@ struct Baseline {
   typedef float F __attribute__((vector_size(16)));
   static constexpr int kTopLevels = 4, kTileVectors = 2;
 
-  static U Evens(U a, U b) { return U{a[0], a[2], b[0], b[2]}; }
-  static U Odds(U a, U b) { return U{a[1], a[3], b[1], b[3]}; }
+  static U Evens(U a, U b) { return Shuffle<0, 2, 4, 6>(a, b); }
+  static U Odds(U a, U b) { return Shuffle<1, 3, 5, 7>(a, b); }
 
   // One bit per lane that is not zero.
   static unsigned Bits(U lanes) {

@@ -1,5 +1,8 @@
 """Calibration: from honest residuals to a per-leaf table and a few curves."""
 
+import functools
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -12,6 +15,7 @@ from tf_forest_var.imported import ImportedForest
 from tf_forest_var.moments import paired
 from tf_forest_var.routing import Routing, Summary
 from tf_forest_var.rows import Rows
+from tf_forest_var.variables import outside_any_scope
 
 _HOLD_OUT = "Calibrate on held-out rows, which neither the forest nor adapt has seen"
 
@@ -92,11 +96,27 @@ def fit(
 
 def outputs(summary: Summary, parameters: tf.Tensor, targets: int) -> list[tf.Tensor]:
     """Calibrated mean and variance, lower and upper, from a summary of the calibration table."""
+    return _traced(targets)(summary.mean, summary.between_variance, summary.extra_means, parameters)
+
+
+@functools.cache
+def _traced(targets: int) -> Any:
+    """Run eagerly, these dozens of small ops would take longer than the walk."""
+    shape = [None] if targets == 1 else [None, targets]
+    shapes = (shape, shape, [None, None], [None, None])
+    specs = [tf.TensorSpec(shape, tf.float64) for shape in shapes]
+    work = tf.function(lambda *tensors: _apply_curves(targets, *tensors), autograph=False)
+    return outside_any_scope(lambda: work.get_concrete_function(*specs))
+
+
+def _apply_curves(
+    targets: int, mean: tf.Tensor, between: tf.Tensor, extra_means: tf.Tensor, parameters: tf.Tensor
+) -> list[tf.Tensor]:
     means, betweens = (
         [values] if targets == 1 else tf.unstack(values, targets, axis=1)
-        for values in (summary.mean, summary.between_variance)
+        for values in (mean, between)
     )
-    extras = tf.unstack(tf.transpose(summary.extra_means), 2 * targets)
+    extras = tf.unstack(tf.transpose(extra_means), 2 * targets)
     by_target = [
         Curves.from_flat(flat).outputs(means[k], betweens[k] + extras[2 * k + 1], extras[2 * k])
         for k, flat in enumerate(tf.unstack(parameters, targets))

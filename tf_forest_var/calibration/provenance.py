@@ -15,11 +15,11 @@ def grew_the_forest(routing: Routing, rows: Rows) -> bool:
     """Whether the rows include the whole training set, in whatever order."""
     if routing.leaf_values is None:
         return False
-    trees = range(min(routing.num_trees, _TREES_TO_EXAMINE))
-    moments = routing.moments(rows.x, rows.y, None, trees)
-    count = moments.count
-    if not count.all():  # Every leaf was grown from a training row.
-        return False
+    # Every leaf was grown from a training row. One tree mostly settles it, and cheaply.
+    for trees in (range(1), range(min(routing.num_trees, _TREES_TO_EXAMINE))):
+        moments = routing.moments(rows.x, rows.y, None, trees)
+        if not (count := moments.count).all():
+            return False
     # Fresh rows that leave so many leaves with one row would also leave some with none.
     if np.count_nonzero(count == 1) >= 100:
         return True

@@ -70,7 +70,8 @@ class _SomeTrees:
         self.values = routing.leaf_values[routing.leaves_of(trees)]
         is_out = bags.draws[trees.start : trees.stop] == 0
         starts = np.append(0, is_out.sum(axis=0, dtype=np.int32).cumsum())
-        leaves = np.asarray(self._by_leaf.table_rows(self._ids)).take(np.flatnonzero(is_out.T))
+        leaves = np.asarray(self._ids) + self._by_leaf.leaf_offsets[:-1].astype(np.int32)
+        leaves = leaves.take(np.flatnonzero(is_out.T))
         shape = (len(x), len(self.values))
         self.out_of_bag = scipy.sparse.csr_array((np.ones(len(leaves)), leaves, starts), shape)
 
