@@ -8,8 +8,10 @@ PACKAGE := setup.py pyproject.toml MANIFEST.in \
 	$(shell find tf_forest_var -name '*.py') $(wildcard cc/core/* cc/ops/* cc/kernels/*)
 NATIVE_CODE = $(shell find cc tests benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 export TF_CPP_MIN_LOG_LEVEL ?= 2
+# Otherwise every new process may compile all of TensorFlow again.
+export UV_COMPILE_BYTECODE ?= 1
 
-.PHONY: demo test test-current test-tfdf test-install lint format wheel clean
+.PHONY: demo test test-current test-tfdf test-install fuzz pictures lint format wheel clean
 .DELETE_ON_ERROR:
 
 demo: $(CURRENT)/.installed
@@ -20,11 +22,18 @@ test: $(CURRENT)/.installed $(TFDF)/.installed
 	$(MAKE) -j2 --output-sync test-current test-tfdf
 
 test-current test-tfdf: test-%: $(CURRENT)/.installed $(TFDF)/.installed
-	TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
+	CUDA_VISIBLE_DEVICES= TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
 		.venvs/$*/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
 
 test-install: $(CURRENT)/.installed
 	TFV_UV=$(abspath $(UV)) $(CURRENT)/bin/pytest -q -p no:cacheprovider tests/install
+
+fuzz: fuzz-ops $(CURRENT)/.installed
+	TFV_FUZZ_ROUNDS=20000 $(CURRENT)/bin/pytest -q -p no:cacheprovider tests/test_storage_fuzz.py
+
+pictures: $(CURRENT)/.installed
+	$(CURRENT)/bin/python examples/demo.py docs/images/two-tree.png
+	$(CURRENT)/bin/python examples/which_variance.py docs/images
 
 lint: $(TOOLS)/.installed $(CURRENT)/.installed
 	$(TOOLS)/bin/ruff check .
@@ -64,6 +73,8 @@ $(addsuffix /.installed,$(CURRENT) $(TFDF) .venvs/bench): .venvs/%/.installed: d
 	$(UV) venv --quiet --allow-existing --python $(TOOLS) $(@D)
 	$(UV) pip install --quiet --python $(@D) --group $(GROUP_$*) \
 		--reinstall-package tf-forest-var "$$(ls dist/*.whl)[$(EXTRAS_$*)]"
+	@# Only its message classes are wanted, not the TensorFlow that it would bring.
+	$(UV) pip install --quiet --python $(@D) --no-deps 'tensorflow-serving-api<2.20'
 	touch $@
 
 -include benchmarks/benchmarks.mk cc/tests/native.mk cc/cuda/gpu.mk
