@@ -36,22 +36,22 @@ def standard_splits(rows, count):
     return [np.split(rng.permutation(rows), [round(0.9 * rows)]) for _ in range(count)]
 
 
-def cross_validated_nll(model, x, y):
+def cross_validated_score(model, x, y):
     scores = []
     for train, test in KFold(3).split(x):
         layer = adapted(model.fit(x[train], y[train]), x[train], y[train])
         layer.calibrate(x[train], y[train])
-        scores.append(tfv.evaluate(layer, x[test], y[test]).nll)
+        scores.append(tfv.evaluate(layer, x[test], y[test]).interval_score)
     return np.mean(scores)
 
 
 def chosen_forest(x, y, seed):
     """Fully grown, with the share of features per split chosen on 2,000 training rows at most."""
     candidates = [
-        RandomForestRegressor(60, max_features=share, random_state=seed)
-        for share in (1 / 3, 0.5, 1.0)
+        RandomForestRegressor(100, max_features=share, random_state=seed)
+        for share in (1 / 3, 1 / 2, 2 / 3)
     ]
-    best = min(candidates, key=lambda model: cross_validated_nll(model, x[:2000], y[:2000]))
+    best = min(candidates, key=lambda model: cross_validated_score(model, x[:2000], y[:2000]))
     return best.set_params(n_estimators=TREES, n_jobs=-1).fit(x, y)
 
 
@@ -63,12 +63,18 @@ def peer_bounds(model, x, y, new):
     return mapie.predict_interval(new)[1][:, :, 0], quantiles.predict(new, [0.05, 0.95])
 
 
+def uncalibrated_nll(layer, x, y):
+    """With a floor, since one variance of exactly 0 would make it infinite, either way."""
+    report = tfv.evaluate(layer, x, y)
+    return dataclasses.replace(report, variance=report.variance.clip(1e-6 * y.var())).nll
+
+
 def one_split(x, y, train, test, seed):
     model = chosen_forest(x[train], y[train], seed)
     layer = adapted(model, x[train], y[train])
-    plain = tfv.evaluate(layer, x[test], y[test])
+    plain = uncalibrated_nll(layer, x[test], y[test])
     layer.adapt(x[train], y[train], in_bag=True)
-    in_bag = tfv.evaluate(layer, x[test], y[test])
+    in_bag = uncalibrated_nll(layer, x[test], y[test])
     layer.calibrate(x[train], y[train], coverage=0.9)
     ours = tfv.evaluate(layer, x[test], y[test])
     peers = [
@@ -76,7 +82,7 @@ def one_split(x, y, train, test, seed):
         for bounds in peer_bounds(model, x[train], y[train], x[test])
     ]
     scores = [each.interval_score for each in (ours, *peers)]
-    figures = [ours.nll, plain.nll, in_bag.nll, ours.coverage, *scores]
+    figures = [ours.nll, plain, in_bag, ours.coverage, *scores]
     return [*figures, *ours.coverage_by_variance, *ours.coverage_by_mean]
 
 

@@ -4,7 +4,7 @@ import samples
 import scipy.stats
 from reference import assert_outputs_close, assert_outputs_equal
 from samples import adapted, numbers, sklearn_forest
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
 import tf_forest_var as tfv
 from tf_forest_var.bags import recover_bags
@@ -148,6 +148,32 @@ def test_other_rows_without_honest_residuals_are_refused():
     for layer, rows, advice in cases:
         with pytest.raises(ValueError, match=advice):
             layer.calibrate(*rows)
+
+
+@pytest.mark.parametrize("kind", [RandomForestRegressor, ExtraTreesRegressor])
+def test_a_part_of_the_training_set_is_known_to_fully_grown_trees(kind):
+    x, y = numbers()
+    layer = adapted(sklearn_forest(x, y, kind, min_samples_leaf=1), x[:200], y[:200])
+    with pytest.raises(ValueError, match="Calibrate on held-out rows"):
+        layer.calibrate(x[200:], y[200:])
+
+
+def test_rows_without_weight_have_no_say():
+    (x, y), weights = numbers(1500), np.arange(1500) >= 150
+    y[:150] = -999
+    layer = tfv.ForestVariance(sklearn_forest(x, y, sample_weight=1.0 * weights, n_estimators=30))
+    layer.adapt(x, y, weights)
+    layer.calibrate(x, y, sample_weight=weights)
+    assert tfv.evaluate(layer, *numbers(seed=1)).width < 3
+
+
+def test_a_zero_inflated_target_gets_variances_of_the_right_size():
+    (x, y), (new, new_y) = (
+        (x, np.exp(y / 2) * (x[:, 0] > 0.6)) for x, y in (numbers(1500), numbers(3000, 1))
+    )
+    out = calibrated(sklearn_forest(x, y, n_estimators=30), (x, y))(new)
+    error = np.mean((out["calibrated_mean"] - new_y) ** 2)
+    assert 0.5 < np.mean(out["calibrated_variance"]) / error < 2
 
 
 def test_held_out_rows_may_repeat_training_rows_by_chance():

@@ -121,6 +121,21 @@ def test_results_of_older_statistics_are_never_served(key):
         traced(x)
 
 
+def test_a_model_keeps_the_keys_that_it_was_built_with(flavour, tmp_path):
+    keras, layers = flavour
+    x, y = numbers()
+    layer, inputs = adapted(samples.numbers_model(), x, y, layers), keras.Input([4])
+    plain, expected = keras.Model(inputs, layer(inputs)), layer(x)
+    layer.calibrate(x, y)
+    plain.save(tmp_path / "model.keras")
+    for model in (plain, keras.models.load_model(tmp_path / "model.keras")):
+        assert_outputs_equal(model(x), expected)
+    calibrated = keras.Model(inputs, layer(inputs))
+    layer.update(x, y)
+    with pytest.raises(RuntimeError, match="needs calibrate"):
+        calibrated(x)
+
+
 def test_long_work_shows_progress_on_a_terminal_only(monkeypatch, capsys):
     x, y = numbers()
 

@@ -87,9 +87,12 @@ def test_checkpoints_and_weights_restore_every_output(flavour, tmp_path):
     ):
         restore(same := layers.ForestVariance(samples.numbers_model()))
         assert_outputs_equal(same(x), layer(x))
+        other = adapted(samples.sklearn_forest(x, -y, random_state=1), x, -y, layers)
+        before = other(x)
         with pytest.raises(ValueError, match="another forest"):
-            restore(other := layers.ForestVariance(samples.sklearn_forest(x, -y, random_state=1)))
+            restore(other)
             other(x)
+        assert_outputs_equal(tf.function(other)(x), before)
 
 
 def test_tf_saved_model_save_takes_a_module_with_the_layer(flavour, tmp_path):

@@ -64,6 +64,13 @@ def test_any_split_and_order_gives_the_one_pass_result(cuts, seed, merging):
     assert_outputs_close(layer(x), adapted(model, x, y, ddof=1)(x))
 
 
+def test_an_unbatched_dataset_of_vectors_alone():
+    x, y = numbers()
+    model = samples.ydf_learner().train({"v": x, "y": y})
+    streamed = adapted(model, slices(({"v": x}, y[:, None])), None)
+    assert_outputs_equal(streamed({"v": x}), adapted(model, {"v": x}, y)({"v": x}))
+
+
 def test_merge_refuses_what_does_not_belong():
     model, (x, y) = samples.numbers_model(), numbers()
     layer = adapted(model, x, y)

@@ -27,7 +27,7 @@ class Estimator:
     ) -> None:
         self.given_routing, self.forest = routing, forest
         self.ddof, self.shrinkage = ddof, shrinkage
-        self.state = outside_any_scope(lambda: State(routing.fingerprint, self._restored))
+        self.state = outside_any_scope(lambda: State(routing, self._restored))
 
     @property
     def routing(self) -> Routing:

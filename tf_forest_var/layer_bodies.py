@@ -128,16 +128,19 @@ class VarianceLayer:
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         if _is_keras_tensor(inputs):
-            available(self.estimator.state.current().stages, self.settings.outputs)
+            # A Keras model matches outputs by position, so its keys must never change. It keeps
+            # and saves this argument, and passes it to every later call.
+            keys = available(self.estimator.state.current().stages, self.settings.outputs)
             base: Any = super()
-            return base.__call__(inputs, *args, **kwargs)
+            return base.__call__(inputs, *args, **{"keys": " ".join(keys)} | kwargs)
         # Keras would convert the inputs first, and cannot do so for DataFrames or empty cells.
         with checks.value_errors():
-            return self.call(inputs)
+            return self.call(inputs, keys=kwargs.get("keys"))
 
     @tf.autograph.experimental.do_not_convert
-    def call(self, inputs: Any, training: Any = None) -> dict[str, Any]:
-        return self.estimator.predict(inputs, self.settings.outputs, str(self.settings.dtype))
+    def call(self, inputs: Any, training: Any = None, keys: str | None = None) -> dict[str, Any]:
+        selected = keys.split() if keys else self.settings.outputs
+        return self.estimator.predict(inputs, selected, str(self.settings.dtype))
 
     def get_weights(self) -> list[np.ndarray]:
         arrays = self.estimator.state.as_arrays()

@@ -1,15 +1,38 @@
 """The layers for Keras 3."""
 
+import types
+from typing import Any
+
 import keras
 
 from tf_forest_var.layer_bodies import ForestVarianceBody, LeafVarianceBody
 
 
+class _Layer(keras.layers.Layer):
+    """Lets a later model have more outputs than the first, as it does after `calibrate`.
+
+    Keras checks every call in a model against the size of `output`, which is its first call's.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._widest = types.SimpleNamespace(output={})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        output = super().__call__(*args, **kwargs)
+        self._widest.output = max(self._widest.output, output, key=len)
+        return output
+
+    @property
+    def output(self) -> Any:
+        return self._widest.output or super().output
+
+
 @keras.saving.register_keras_serializable("tf_forest_var")
-class ForestVariance(ForestVarianceBody, keras.layers.Layer):
+class ForestVariance(ForestVarianceBody, _Layer):
     __doc__ = ForestVarianceBody.__doc__
 
 
 @keras.saving.register_keras_serializable("tf_forest_var")
-class LeafVariance(LeafVarianceBody, keras.layers.Layer):
+class LeafVariance(LeafVarianceBody, _Layer):
     __doc__ = LeafVarianceBody.__doc__

@@ -2,7 +2,7 @@
 
 import abc
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,6 +85,13 @@ class Routing(abc.ABC):
         """This routing, once statistics have shown how many leaves there are in all."""
         return self
 
+    def reset_variables(self) -> None:  # noqa: B027
+        """Undoes what a checkpoint of another forest has written."""
+
+    def is_one_row(self, spec: Any) -> bool:
+        """Whether a dataset's inputs have a feature of several columns, but no batch axis."""
+        return isinstance(spec, tf.TensorSpec) and spec.shape.rank == 1 and self.columns > 1
+
     def leaves_of(self, trees: range) -> slice:
         return slice(self.leaf_offsets[trees.start], self.leaf_offsets[trees.stop])
 
@@ -154,6 +161,15 @@ class ForestRouting(Routing):
     @property
     def packed(self) -> PackedForest:
         return PackedForest(np.asarray(self._words))
+
+    def reset_variables(self) -> None:
+        self.words.assign(self._words)
+
+    def is_one_row(self, spec: Any) -> bool:
+        if not isinstance(spec, Mapping):
+            return super().is_one_row(spec)
+        wide = (f.name for f in self.schema.features if f.num_columns > 1 and f.name in spec)
+        return any(spec[name].shape.rank == 1 for name in wide)
 
     def _read_words(self) -> tf.Tensor:
         """Graphs read the variable, since a constant could not pass 2 GB."""

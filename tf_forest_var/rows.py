@@ -71,7 +71,7 @@ def _read_weights(weights: Any, rows: int, first_row: int = 0) -> np.ndarray | N
     return values.reshape(rows)
 
 
-def dataset_elements(dataset: Any, columns: int) -> Iterator[tuple]:
+def dataset_elements(dataset: Any, routing: Routing) -> Iterator[tuple]:
     """Yields `(x, y)` or `(x, y, weight)` in large batches."""
     spec = dataset.element_spec
     if not isinstance(spec, tuple) or len(spec) not in (2, 3):
@@ -81,16 +81,15 @@ def dataset_elements(dataset: Any, columns: int) -> Iterator[tuple]:
         return (part for step in dataset for part in strategy.experimental_local_results(step))
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise ValueError("The dataset x is infinite. Remove its repeat(), or bound it with take().")
-    return iter(_rebatched(dataset, rows_per_batch(columns), columns))
+    return iter(_rebatched(dataset, routing))
 
 
-def _rebatched(dataset: tf.data.Dataset, size: int, columns: int) -> tf.data.Dataset:
+def _rebatched(dataset: tf.data.Dataset, routing: Routing) -> tf.data.Dataset:
     specs = tf.nest.flatten(dataset.element_spec)
     if not all(isinstance(s, tf.TensorSpec) and s.shape.rank is not None for s in specs):
         return dataset
-    features = dataset.element_spec[0]
-    is_one_vector = isinstance(features, tf.TensorSpec) and features.shape.rank == 1 and columns > 1
-    if is_one_vector or any(spec.shape.rank == 0 for spec in specs):
+    size = rows_per_batch(routing.columns)
+    if routing.is_one_row(dataset.element_spec[0]) or any(s.shape.rank == 0 for s in specs):
         return dataset.batch(size)
     return dataset.rebatch(size)
 
@@ -114,7 +113,7 @@ def _batches(routing: Routing, x: Any, y: Any, weights: Any) -> Iterator[Rows]:
         if y is not None or weights is not None:
             raise ValueError("With a dataset as x, y and sample_weight come from its elements.")
         seen = 0
-        for features, targets, *weight in dataset_elements(x, routing.columns):
+        for features, targets, *weight in dataset_elements(x, routing):
             rows = len(encoded := routing.encode(features))
             row_weights = _read_weights(weight[0] if weight else None, rows, seen)
             yield Rows(encoded, read_targets(targets, rows, seen), row_weights)

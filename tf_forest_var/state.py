@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_forest_var.moments import Moments
+from tf_forest_var.routing import Routing
 from tf_forest_var.variables import kernel_device, new_variable
 
 FORMAT_VERSION = 1
@@ -75,17 +76,17 @@ class State:
     variable, so it too sees either the old statistics or the new.
     """
 
-    def __init__(self, fingerprint: int, restore: Callable[[dict], dict]) -> None:
+    def __init__(self, routing: Routing, restore: Callable[[dict], dict]) -> None:
         """`restore` checks the stored form, and returns all the tables."""
         self.lock = threading.RLock()
-        self._fingerprint = fingerprint
+        self._routing = routing
         self._restore = restore
         self._current = Statistics({})
         self.variables = {name: new_variable(name, _absent(name)) for name in TABLES}
         self.header = new_variable("header", self._header(self._current))
 
     def _header(self, statistics: Statistics) -> np.ndarray:
-        return np.array([FORMAT_VERSION, self._fingerprint, statistics.stamp], np.int64)
+        return np.array([FORMAT_VERSION, self._routing.fingerprint, statistics.stamp], np.int64)
 
     def current(self) -> Statistics:
         if tf.executing_eagerly():
@@ -100,16 +101,22 @@ class State:
             return current
         with self.lock:
             if np.asarray(self.header.value())[-1] != self._current.stamp:
-                self.load(self.as_arrays(from_variables=True))
+                self._adopt_checkpoint()
             return self._current
 
-    def as_arrays(self, *, from_variables: bool = False) -> dict[str, np.ndarray]:
+    def _adopt_checkpoint(self) -> None:
+        restored = {name: np.asarray(self.variables[name].value()) for name in STORED}
+        try:
+            self.load({"header": np.asarray(self.header.value()), **restored})
+        except ValueError:
+            self._routing.reset_variables()
+            self._install(self._current)
+            raise
+
+    def as_arrays(self) -> dict[str, np.ndarray]:
         """The stored form: a header and the tables that are present."""
-        if not from_variables:
-            current = self.current()
-            return {"header": self._header(current)[:2], **current.stored()}
-        tables = {name: np.asarray(self.variables[name].value()) for name in STORED}
-        return {"header": np.asarray(self.header.value())[:2], **tables}
+        current = self.current()
+        return {"header": self._header(current)[:2], **current.stored()}
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.replace(self._restore(dict(arrays)))

@@ -58,6 +58,8 @@ def _fit_log_variance(basis: np.ndarray, squares: np.ndarray) -> np.ndarray:
 
     default = np.zeros(BASIS_SIZE)
     default[:2] = np.log(np.mean(squares * np.exp(-basis[1]))), 1
+    # Errors of exactly 0, as with a zero-inflated target, would otherwise pull without limit.
+    squares = np.maximum(squares, 0.01 * np.exp(default @ basis))
     penalty = np.array([0, _SLOPE_PENALTY] + [_RAMP_PENALTY] * (BASIS_SIZE - 2))
     return _minimise(basis, loss, default, default, penalty)
 

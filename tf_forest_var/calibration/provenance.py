@@ -9,12 +9,33 @@ from tf_forest_var.routing import Routing
 from tf_forest_var.rows import Rows
 
 _TREES_TO_EXAMINE = 64
+_ROWS_TO_EXAMINE = 4096
 
 
 def grew_the_forest(routing: Routing, rows: Rows) -> bool:
-    """Whether the rows include the whole training set, in whatever order."""
-    if routing.leaf_values is None:
+    values = routing.leaf_values
+    if values is None:
         return False
+    return _are_memorised(routing, values, rows) or _fill_the_leaves(routing, values, rows)
+
+
+def _are_memorised(routing: Routing, values: np.ndarray, rows: Rows) -> bool:
+    """Whether many rows find their very own y in their leaves, as in fully grown trees."""
+    # A y that repeats, such as a count, could be there by chance.
+    _, first, repeats = np.unique(rows.y[:, 0], return_index=True, return_counts=True)
+    lone = rows[np.sort(first[repeats == 1])[:_ROWS_TO_EXAMINE]]
+    if len(lone) < 10:
+        return False
+    trees = range(min(routing.num_trees, _TREES_TO_EXAMINE))
+    found = values[routing.leaves(lone.x, trees).numpy() + routing.leaf_offsets[: len(trees)], 0]
+    y = lone.y[:, :1]
+    with np.errstate(over="ignore"):
+        is_own = np.isclose(found, y, rtol=1e-14, atol=0) | (found == y.astype(np.float32))
+    return bool(np.mean(is_own.mean(axis=1) > 0.4) > 0.25)
+
+
+def _fill_the_leaves(routing: Routing, values: np.ndarray, rows: Rows) -> bool:
+    """Whether the rows include the whole training set, in whatever order."""
     # Every leaf was grown from a training row. One tree mostly settles it, and cheaply.
     for trees in (range(1), range(min(routing.num_trees, _TREES_TO_EXAMINE))):
         moments = routing.moments(rows.x, rows.y, None, trees)
@@ -27,6 +48,6 @@ def grew_the_forest(routing: Routing, rows: Rows) -> bool:
         return False
     # In standard errors squared, leaf means lie about 1 from the leaves' values if only the
     # bootstrap separates them, and 2 or more if the rows are fresh.
-    misfit = count @ (moments.mean - routing.leaf_values[routing.leaves_of(trees)]) ** 2
+    misfit = count @ (moments.mean - values[routing.leaves_of(trees)]) ** 2
     noise = np.sum(moments.deviations / np.maximum(count - 1, 1)[:, None], axis=0)
     return bool(np.all(misfit < 1.5 * noise))

@@ -92,7 +92,9 @@ def out_of_bag(routing: Routing, rows: Rows, bags: Bags) -> tuple[Evidence, Leaf
     probes = int(np.clip((1 << 15) // count, 1, 32))
     signs = randomness.generator().choice([-1.0, 1.0], (count, probes))
     judges = (bags.draws == 0).sum(axis=0, dtype=np.int32).reshape(-1, 1)
-    centre = rows.y.mean(axis=0)
+    if rows.weights is not None:
+        judges = judges * (rows.weights[:, None] > 0)  # Rows without weight count for nothing.
+    centre = np.average(rows.y, axis=0, weights=rows.weights)
     ranges = list(routing.tree_ranges(count, cells=1 << 19))
     kept: dict[range, _SomeTrees] = {}
 

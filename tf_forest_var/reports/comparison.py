@@ -102,7 +102,9 @@ class Comparison(presentation.Report):
                 if approx.min() > 0:
                     axis.set_yscale("log")
                 else:
-                    axis.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(exact.min())))
+                    linear = 10 ** np.floor(np.log10(exact.min()))
+                    axis.set_yscale("symlog", linthresh=linear)
+                    axis.set_yticks([t for t in axis.get_yticks() if t == 0 or abs(t) >= linear])
             axis.set(title=name, xlabel="exact", ylabel="two-tree approximation")
             axis.legend(loc="upper left")
         return figure

@@ -138,7 +138,7 @@ def evaluate(layer: Any, x: Any, y: Any = None, *, coverage: float | None = None
 
     if is_dataset(x) == (y is not None):
         raise ValueError("y must be given, unless x is a dataset of (x, y).")
-    batches = dataset_elements(x, layer.estimator.routing.columns) if is_dataset(x) else [(x, y)]
+    batches = dataset_elements(x, layer.estimator.routing) if is_dataset(x) else [(x, y)]
     parts = []
     for features, truth, *_ in batches:
         keys = CALIBRATED if is_calibrated else ("mean", "variance")

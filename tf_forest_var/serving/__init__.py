@@ -150,5 +150,7 @@ def export(layer_or_keras_model: Any, path: Any, *, native: bool = False) -> dic
 
     for name, served in names.items():
         if name != served:
-            print(f"The feature {name!r} is served as {served!r}.", file=sys.stderr)
+            print(
+                f"The feature {name!r} is served as {served!r} in serving_default.", file=sys.stderr
+            )
     return names

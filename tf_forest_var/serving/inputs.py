@@ -15,7 +15,10 @@ from tf_forest_var.schema import Feature
 from tf_forest_var.tensor_columns import MISSING_INTEGER
 
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
-_RESERVED = {"self", *keyword.kwlist}  # TensorFlow passes inputs as keyword arguments.
+_RESERVED = {
+    "self",
+    *map(str.lower, keyword.kwlist),
+}  # TensorFlow passes inputs as keyword arguments.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,19 +62,23 @@ def model_inputs(model: Any) -> Inputs:
 
 def serving_names(names: Sequence[str]) -> dict[str, str]:
     """Maps names to ones that graphs accept. Plain names stay; the order given does not matter."""
-    served = {name: name for name in names if _PLAIN_NAME.fullmatch(name) and name not in _RESERVED}
-    taken = {*_RESERVED, *served}
+    served: dict[str, str] = {}
+    taken = set(_RESERVED)  # In lower case, as TensorFlow compares them.
+    for name in sorted(names):
+        if _PLAIN_NAME.fullmatch(name) and name.lower() not in taken:
+            served[name] = name
+            taken.add(name.lower())
     for name in sorted(set(names) - served.keys()):
         unaccented = unicodedata.normalize("NFKD", name.replace("ß", "ss"))
         letters = "".join(c for c in unaccented if not unicodedata.combining(c))
         stem = re.sub(r"[^A-Za-z0-9]+", "_", letters).strip("_")
         stem = stem if stem[:1].isalpha() else f"x_{stem}".rstrip("_")
         choice, number = stem, 1
-        while choice in taken:
+        while choice.lower() in taken:
             number += 1
             choice = f"{stem}_{number}"
         served[name] = choice
-        taken.add(choice)
+        taken.add(choice.lower())
     return {name: served[name] for name in names}
 
 
