@@ -5,7 +5,8 @@ import sys
 
 
 def run_python(code, *arguments, python=sys.executable, cwd=None, env=None):
-    command = [str(python), "-c", code, *map(str, arguments)]
+    # -P keeps the checkout from shadowing the installed package.
+    command = [str(python), "-P", "-c", code, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=env, timeout=300)
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout

@@ -217,6 +217,8 @@ def test_a_sequential_model_and_leaf_variance(flavour, tmp_path):
     layer.adapt(ids, numbers()[1])
     tfv.export(layer, tmp_path / "1")
     assert_outputs_close(signature(tmp_path / "1")(leaf_ids=ids), layer(ids), 1e-6)
+    if keras.__name__ == "tf_keras":  # Its Sequential takes no layer with several outputs.
+        return
     tfv.export(
         keras.Sequential([keras.Input([3], dtype="int32", name="ids"), layer]), tmp_path / "2"
     )

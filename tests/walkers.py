@@ -19,8 +19,9 @@ def assert_routes_like(model, x, expected):
         np.testing.assert_array_equal(walk_to_leaves(encoded, words, trees), expected)
         # Few rows take another path through the native walk.
         np.testing.assert_array_equal(walk_to_leaves(encoded[:9], words, trees), expected[:9])
-    portable = tf.function(PortableRouting(routing, None).leaves, autograph=False)
-    np.testing.assert_array_equal(portable(encoded, trees), expected)
+    walker = PortableRouting(routing, None)
+    portable = tf.function(lambda x: walker.leaves(x, trees), autograph=False)
+    np.testing.assert_array_equal(portable(encoded), expected)
 
 
 def around(values):
