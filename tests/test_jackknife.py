@@ -1,3 +1,4 @@
+import forestci
 import numpy as np
 import pytest
 import samples
@@ -33,8 +34,6 @@ def test_the_raw_estimate_is_the_definition(targets):
 
 
 def test_the_raw_estimate_is_forestcis():
-    import forestci
-
     (x, y), (new, _) = numbers(), numbers(50, 1)
     model = sklearn_forest(x, y, n_estimators=60)
     inbag = samples.sklearn_draws(model).astype(float)

@@ -30,7 +30,13 @@ __attribute__((noinline)) void AddRows(LeafSums* __restrict sums, uint32_t last_
   }
 #pragma GCC unroll 4
   for (int64_t row = 0; row < rows; ++row, y += y_stride) {
-    sums[std::min(leaves[row], last_leaf)].Add(*y, weight_of(row));
+    // A branch that is never taken costs less here than a minimum on the way to the address.
+    if (__builtin_expect(leaves[row] <= last_leaf, 1)) {
+      sums[leaves[row]].Add(*y, weight_of(row));
+    } else {
+      asm volatile("");
+      sums[last_leaf].Add(*y, weight_of(row));
+    }
   }
 }
 
