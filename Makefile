@@ -39,6 +39,7 @@ lint: $(TOOLS)/.installed $(CURRENT)/.installed
 	$(TOOLS)/bin/ruff check .
 	$(TOOLS)/bin/ruff format --check .
 	$(TOOLS)/bin/clang-format --dry-run --Werror $(NATIVE_CODE)
+	PYTHONPATH=. $(TOOLS)/bin/lint-imports --no-cache
 	$(TOOLS)/bin/mypy --python-executable $(CURRENT)/bin/python
 
 format: $(TOOLS)/.installed

@@ -2,6 +2,9 @@
 
 import subprocess
 import sys
+from pathlib import Path
+
+TESTS = Path(__file__).parent
 
 
 def run_python(code, *arguments, python=sys.executable, cwd=None, env=None):

@@ -115,8 +115,8 @@ def adapted(model, x, y, layers=tfv, **settings):
     return layer
 
 
-def with_every_output(model, x, y, layers=tfv):
-    layer = adapted(model, x, y, layers, in_bag=True, two_tree=True, jackknife=True)
+def with_every_output(model, x, y, layers=tfv, in_bag=True):
+    layer = adapted(model, x, y, layers, in_bag=in_bag, two_tree=True, jackknife=True)
     layer.calibrate(x, y)
     return layer
 

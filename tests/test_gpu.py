@@ -14,7 +14,8 @@ from sklearn.ensemble import RandomForestRegressor
 from tensorflow.python.framework import config, kernels
 
 import tf_forest_var as tfv
-from tf_forest_var import gpu_library, native, variables
+from tf_forest_var import gpu_library, native
+from tf_forest_var.util import variables
 
 GPU = "GPU:0"
 HAS_GPU = bool(tf.config.list_physical_devices("GPU"))

@@ -4,22 +4,22 @@ import numpy as np
 import tensorflow as tf
 
 import tf_forest_var as tfv
-from tf_forest_var.packing import pack
-from tf_forest_var.portable import PortableRouting
-from tf_forest_var.routing import walk_to_leaves
+from tf_forest_var.core.packing import pack
+from tf_forest_var.engines.native_ops import walk_to_leaves
+from tf_forest_var.engines.portable import PortableEngine
+from tf_forest_var.sources import import_model
 
 
 def assert_routes_like(model, x, expected):
-    estimator = tfv.ForestVariance(model).estimator
-    routing, trees = estimator.routing, range(expected.shape[1])
-    encoded = routing.encode(x)
-    wide = pack(estimator.forest.source.read_forest(), routing.columns, wide=True)
-    assert wide.nodes.shape[1] == 3
-    for words in (routing.packed.words, wide.words):
+    engine, trees = tfv.ForestVariance(model).estimator.engine, range(expected.shape[1])
+    encoded = engine.encoder(x)
+    wide = pack(import_model(model).forest, encoded.shape[1], wide=True)
+    assert wide.nodes.words.shape[1] == 3
+    for words in (engine.trees.packed.words, wide.words):
         np.testing.assert_array_equal(walk_to_leaves(encoded, words, trees), expected)
         # Few rows take another path through the native walk.
         np.testing.assert_array_equal(walk_to_leaves(encoded[:9], words, trees), expected[:9])
-    walker = PortableRouting(routing, None)
+    walker = PortableEngine(engine)
     portable = tf.function(lambda x: walker.leaves(x, trees), autograph=False)
     np.testing.assert_array_equal(portable(encoded), expected)
 

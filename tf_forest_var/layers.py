@@ -1,11 +1,11 @@
 """The layers for Keras 3."""
 
 import types
-from typing import Any
 
 import keras
 
-from tf_forest_var.layer_bodies import ForestVarianceBody, LeafVarianceBody
+from tf_forest_var.keras_layers.forest import ForestVarianceBody
+from tf_forest_var.keras_layers.leaves import LeafVarianceBody
 
 
 class _Layer(keras.layers.Layer):
@@ -14,17 +14,17 @@ class _Layer(keras.layers.Layer):
     Keras checks every call in a model against the size of `output`, which is its first call's.
     """
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self._widest = types.SimpleNamespace(output={})
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> dict[str, keras.KerasTensor]:
         output = super().__call__(*args, **kwargs)
         self._widest.output = max(self._widest.output, output, key=len)
         return output
 
     @property
-    def output(self) -> Any:
+    def output(self) -> dict[str, keras.KerasTensor]:
         return self._widest.output or super().output
 
 

@@ -1,11 +1,13 @@
 """The op that accumulates per-leaf moments from leaf indices."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tf_forest_var import limits, native
+from tf_forest_var import native
+from tf_forest_var.core import limits
+from tf_forest_var.util.types import Values
 
 
 class LeafMoments(NamedTuple):
@@ -21,7 +23,7 @@ class LeafMoments(NamedTuple):
     sum_squares: tf.Tensor
 
 
-def _tensor(name: str, value: Any, ranks: tuple[int, ...]) -> tf.Tensor:
+def _tensor(name: str, value: Values, ranks: tuple[int, ...]) -> tf.Tensor:
     # Through NumPy, because TensorFlow would read Python floats as float32.
     is_tensor = any(map(tf.is_tensor, value)) if type(value) is list else tf.is_tensor(value)
     tensor = tf.convert_to_tensor(value if is_tensor else np.asarray(value))
@@ -31,14 +33,14 @@ def _tensor(name: str, value: Any, ranks: tuple[int, ...]) -> tf.Tensor:
     return tensor
 
 
-def _integers(name: str, value: Any, ranks: tuple[int, ...]) -> tf.Tensor:
+def _integers(name: str, value: Values, ranks: tuple[int, ...]) -> tf.Tensor:
     tensor = _tensor(name, value, ranks)
     if not tensor.dtype.is_integer:
         raise TypeError(f"{name} must hold integers, got {tensor.dtype.name}.")
     return tensor if tensor.dtype == tf.int32 else tf.cast(tensor, tf.int64)
 
 
-def _floats(name: str, value: Any) -> tf.Tensor:
+def _floats(name: str, value: Values) -> tf.Tensor:
     tensor = _tensor(name, value, (1, 2))
     if not (tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_bool):
         raise TypeError(f"{name} must hold real numbers, got {tensor.dtype.name}.")
@@ -48,7 +50,9 @@ def _floats(name: str, value: Any) -> tf.Tensor:
     return tensor[:, None] if tensor.shape.rank == 1 else tensor
 
 
-def leaf_moments(leaf_ids: Any, y: Any, num_leaves: Any, weights: Any = None) -> LeafMoments:
+def leaf_moments(
+    leaf_ids: Values, y: Values, num_leaves: Values, weights: Values | None = None
+) -> LeafMoments:
     """Accumulates the weight, sum and sum of squares of `y` in every leaf.
 
     Args:
@@ -59,6 +63,10 @@ def leaf_moments(leaf_ids: Any, y: Any, num_leaves: Any, weights: Any = None) ->
 
     Returns:
         The moments. `variance` is Σw(y − mean)² / Σw.
+
+    Example:
+        >>> tfv.ops.leaf_moments([[0], [0], [1]], [1.0, 3.0, 5.0], num_leaves=2).mean.numpy()
+        array([[2., 5.]])
     """
     leaf_ids = _integers("leaf_ids", leaf_ids, (2,))
     y = _floats("y", y)

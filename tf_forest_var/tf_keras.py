@@ -1,7 +1,8 @@
 """The layers for tf_keras, which TF-DF models use."""
 
-from tf_forest_var.extras import import_extra
-from tf_forest_var.layer_bodies import ForestVarianceBody, LeafVarianceBody
+from tf_forest_var.keras_layers.forest import ForestVarianceBody
+from tf_forest_var.keras_layers.leaves import LeafVarianceBody
+from tf_forest_var.util.extras import import_extra
 
 _keras = import_extra("tf_keras", "tfdf")
 

@@ -1,14 +1,20 @@
 """Compares the two-tree approximation with the exact variance."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.stats
 
+from tf_forest_var.keras_layers.base import VarianceLayer
 from tf_forest_var.reports import presentation
-from tf_forest_var.reports.presentation import per_target
-from tf_forest_var.two_tree import Tally
+from tf_forest_var.reports.presentation import PerTarget, per_target
+from tf_forest_var.stages.two_tree import Tally
+from tf_forest_var.util.types import Features
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def _rank_correlation(a: np.ndarray, b: np.ndarray) -> float:
@@ -27,28 +33,28 @@ class Agreement:
     exact: np.ndarray  # [rows, targets]
     approx: np.ndarray
 
-    def _each(self, measure: Any) -> Any:
+    def _each(self, measure: Callable[[np.ndarray, np.ndarray], float | np.floating]) -> PerTarget:
         return per_target(np.array(list(map(measure, self.approx.T, self.exact.T))))
 
     @property
-    def mean_absolute_error(self) -> Any:
+    def mean_absolute_error(self) -> PerTarget:
         return self._each(lambda approx, exact: np.mean(np.abs(approx - exact)))
 
     @property
-    def median_relative_error(self) -> Any:
+    def median_relative_error(self) -> PerTarget:
         """Over the rows whose exact value is above 0."""
         return self._each(_median_relative_error)
 
     @property
-    def bias(self) -> Any:
+    def bias(self) -> PerTarget:
         return self._each(lambda approx, exact: np.mean(approx - exact))
 
     @property
-    def rank_correlation(self) -> Any:
+    def rank_correlation(self) -> PerTarget:
         return self._each(_rank_correlation)
 
     @property
-    def negative_share(self) -> Any:
+    def negative_share(self) -> PerTarget:
         return self._each(lambda approx, _: np.mean(approx < 0))
 
     def table(self, title: str) -> str:
@@ -65,6 +71,8 @@ class Agreement:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Comparison(presentation.Report):
+    """The result of `tfv.compare`: `within` and `total` each hold one output's figures."""
+
     within: Agreement
     total: Agreement
     rows_left_out: int  # Summed over the trees.
@@ -86,7 +94,7 @@ class Comparison(presentation.Report):
         ]
         return "\n".join(tables)
 
-    def plot(self, target: int = 0) -> Any:
+    def plot(self, target: int = 0) -> "Figure":
         """Draws exact against approximate values, and returns the Matplotlib figure."""
         presentation.check_target(target, self.within.exact.shape[1])
         figure, axes = presentation.figure(2)
@@ -110,8 +118,19 @@ class Comparison(presentation.Report):
         return figure
 
 
-def compare(layer: Any, x: Any) -> Comparison:
-    """Needs a layer adapted with `two_tree=True`."""
+def compare(layer: VarianceLayer, x: Features) -> Comparison:
+    """Compares the two-tree approximation with the exact variance.
+
+    Args:
+        layer: A layer that was adapted with `two_tree=True`.
+        x: The rows to compare on.
+
+    Returns:
+        A report that prints as a table, and has a `plot` method.
+
+    Example:
+        >>> tfv.compare(layer, x_test).within.rank_correlation
+    """
     layer = presentation.check_layer(layer)
     keys = ("within_variance", "approx_within_variance", "variance", "approx_variance")
     outputs = presentation.outputs_of(layer, x, keys)

@@ -2,12 +2,16 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tf_forest_var import checks
 from tf_forest_var.reports import presentation
+from tf_forest_var.util import checks
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -29,8 +33,8 @@ class Decomposition(presentation.Report):
             raise ValueError("The fitted models were not forests of two trees or more.")
         return self.tree_variance, self.tree_correlation
 
-    def variance_with(self, trees: Any) -> Any:
-        """ρv + (1 − ρ)v / B"""
+    def variance_with(self, trees: ArrayLike) -> np.ndarray:
+        """The variance that a forest of so many trees would have: ρv + (1 − ρ)v / B."""
         v, rho = self._ensemble()
         return rho * v + (1 - rho) * v / np.asarray(trees)
 
@@ -57,10 +61,10 @@ class Decomposition(presentation.Report):
             ]
         return presentation.table(f"Expected squared error, from {self.fits:,} fits", rows)
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """Draws the terms, and a forest's variance by its size. Returns the Matplotlib figure."""
         figure, axes = presentation.figure(2 if self.num_trees else 1)
-        terms = np.atleast_1d(axes)[0]
+        terms = axes[0]
         terms.bar_label(terms.bar(*zip(*self._terms(), strict=True)), fmt="%.3g")
         terms.set(title=f"Mean squared error: {self.error:.3g}")
         if self.num_trees:
@@ -68,7 +72,7 @@ class Decomposition(presentation.Report):
             trees = np.geomspace(1, 10 * max(self.num_trees, worth), 200)
             curve = axes[1]
             curve.semilogx(trees, self.variance_with(trees), label="ρv + (1 − ρ)v / B")
-            curve.axhline(self.variance_with(np.inf), color="black", linewidth=1, label="ρv")
+            curve.axhline(float(self.variance_with(np.inf)), color="black", linewidth=1, label="ρv")
             curve.axvline(worth, color="grey", linestyle=":", label=f"worth having: {worth}")
             curve.plot(self.num_trees, self.variance, "o", label="this forest")
             curve.set(title="Variance of the prediction", xlabel="trees B", ylim=(0, None))

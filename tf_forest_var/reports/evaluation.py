@@ -1,16 +1,21 @@
 """Scores a layer's error bars against the truth."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.stats
 
-from tf_forest_var import checks
-from tf_forest_var.outputs import CALIBRATED
+from tf_forest_var.data.rows import dataset_elements, is_dataset, read_targets
+from tf_forest_var.keras_layers.base import VarianceLayer
 from tf_forest_var.reports import presentation
-from tf_forest_var.reports.presentation import per_target
-from tf_forest_var.rows import dataset_elements, is_dataset, read_targets
+from tf_forest_var.reports.presentation import PerTarget, per_target
+from tf_forest_var.stages import calibration
+from tf_forest_var.util import checks
+from tf_forest_var.util.types import Examples, Values
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _BINS = 5
 
@@ -28,11 +33,11 @@ class Evaluation(presentation.Report):
     is_calibrated: bool
 
     @property
-    def rmse(self) -> Any:
+    def rmse(self) -> PerTarget:
         return per_target(np.sqrt(np.mean((self.y - self.mean) ** 2, axis=0)))
 
     @property
-    def nll(self) -> Any:
+    def nll(self) -> PerTarget:
         """The mean Gaussian negative log-likelihood: infinite if a variance of 0 was wrong."""
         deviation = np.sqrt(np.maximum(self.variance, np.finfo(float).tiny))
         with np.errstate(over="ignore"):
@@ -43,7 +48,7 @@ class Evaluation(presentation.Report):
         return (self.lower <= self.y) & (self.y <= self.upper)
 
     @property
-    def coverage(self) -> Any:
+    def coverage(self) -> PerTarget:
         return per_target(self._covered.mean(axis=0))
 
     def _coverage_by(self, values: np.ndarray) -> np.ndarray:
@@ -61,11 +66,11 @@ class Evaluation(presentation.Report):
         return self._coverage_by(self.mean)
 
     @property
-    def width(self) -> Any:
+    def width(self) -> PerTarget:
         return per_target(np.mean(self.upper - self.lower, axis=0))
 
     @property
-    def interval_score(self) -> Any:
+    def interval_score(self) -> PerTarget:
         """The width, plus 2 / (1 − coverage) times the distance by which y is missed."""
         miss = np.abs(self.y - np.clip(self.y, self.lower, self.upper)).mean(axis=0)
         return self.width + per_target(2 / (1 - self.nominal_coverage) * miss)
@@ -90,7 +95,7 @@ class Evaluation(presentation.Report):
         title = f"{kind} {self.nominal_coverage * 100:g}% intervals, on {len(self.y):,} rows"
         return presentation.table(title, rows)
 
-    def plot(self, target: int = 0) -> Any:
+    def plot(self, target: int = 0) -> "Figure":
         """Draws a reliability diagram and the intervals, and returns the Matplotlib figure."""
         presentation.check_target(target, self.y.shape[1])
         arrays = (self.y, self.mean, self.variance, self.lower, self.upper, self._covered)
@@ -118,7 +123,9 @@ class Evaluation(presentation.Report):
         return figure
 
 
-def evaluate(layer: Any, x: Any, y: Any = None, *, coverage: float | None = None) -> Evaluation:
+def evaluate(
+    layer: VarianceLayer, x: Examples, y: Values | None = None, *, coverage: float | None = None
+) -> Evaluation:
     """Scores the calibrated outputs, or else Gaussian intervals from `mean` and `variance`.
 
     Args:
@@ -129,7 +136,7 @@ def evaluate(layer: Any, x: Any, y: Any = None, *, coverage: float | None = None
     """
     layer = presentation.check_layer(layer)
     statistics = layer.estimator.state.current()
-    is_calibrated = "calibrate" in statistics.stages
+    is_calibrated = calibration.STAGE in statistics.stages
     level = float(statistics["coverage"][0]) if is_calibrated else 0.9
     if coverage is not None and checks.fraction("coverage", coverage) != level:
         if is_calibrated:
@@ -138,10 +145,10 @@ def evaluate(layer: Any, x: Any, y: Any = None, *, coverage: float | None = None
 
     if is_dataset(x) == (y is not None):
         raise ValueError("y must be given, unless x is a dataset of (x, y).")
-    batches = dataset_elements(x, layer.estimator.routing) if is_dataset(x) else [(x, y)]
+    batches = dataset_elements(x, layer.estimator.engine.encoder) if is_dataset(x) else [(x, y)]
     parts = []
     for features, truth, *_ in batches:
-        keys = CALIBRATED if is_calibrated else ("mean", "variance")
+        keys = calibration.STAGE.outputs if is_calibrated else ("mean", "variance")
         outputs = presentation.outputs_of(layer, features, keys)
         parts.append([read_targets(truth, len(outputs[0])), *outputs])
     if not sum(len(part[0]) for part in parts):

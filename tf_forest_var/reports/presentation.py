@@ -1,14 +1,21 @@
 """What the reports share: tables, figures and a layer's outputs as arrays."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
 
-from tf_forest_var import checks, randomness
-from tf_forest_var.extras import import_extra
-from tf_forest_var.layer_bodies import VarianceLayer
+from tf_forest_var.keras_layers.base import VarianceLayer
+from tf_forest_var.util import checks, randomness
+from tf_forest_var.util.extras import import_extra
+from tf_forest_var.util.types import Features
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+PerTarget = float | np.ndarray
 
 
 class Report:
@@ -16,12 +23,12 @@ class Report:
         return str(self)
 
 
-def per_target(values: np.ndarray) -> Any:
+def per_target(values: np.ndarray) -> PerTarget:
     """A float for one target, and an array for several."""
     return float(values[0]) if len(values) == 1 else values
 
 
-def _cell(value: Any, style: str) -> str:
+def _cell(value: PerTarget | str, style: str) -> str:
     if isinstance(value, str):
         return value
     return "  ".join(format(number, style) for number in np.ravel(value))
@@ -34,9 +41,10 @@ def table(title: str, rows: Sequence[tuple]) -> str:
     return "\n".join([title, *lines])
 
 
-def figure(panels: int) -> tuple[Any, Any]:
+def figure(panels: int) -> tuple["Figure", Sequence["Axes"]]:
     pyplot = import_extra("matplotlib.pyplot", "plot")
-    return pyplot.subplots(1, panels, figsize=(5.2 * panels, 4.4), layout="constrained")
+    whole, axes = pyplot.subplots(1, panels, figsize=(5.2 * panels, 4.4), layout="constrained")
+    return whole, list(np.atleast_1d(axes))
 
 
 def some_rows(count: int, most: int) -> np.ndarray:
@@ -49,7 +57,7 @@ def check_target(target: int, targets: int) -> None:
         raise ValueError(f"target must be below {targets}, got {target}.")
 
 
-def check_layer(layer: Any) -> VarianceLayer:
+def check_layer(layer: object) -> VarianceLayer:
     if not isinstance(layer, VarianceLayer):
         raise TypeError(
             f"layer must be a ForestVariance or LeafVariance, got {type(layer).__name__}."
@@ -57,9 +65,9 @@ def check_layer(layer: Any) -> VarianceLayer:
     return layer
 
 
-def outputs_of(layer: VarianceLayer, x: Any, keys: Sequence[str]) -> list[np.ndarray]:
+def outputs_of(layer: VarianceLayer, x: Features, keys: Sequence[str]) -> list[np.ndarray]:
     """Float64 `[rows, targets]`, whatever the layer's own `outputs` and `dtype`."""
     with checks.value_errors():
-        outputs = layer.estimator.predict(x, keys, tf.float64.name)
+        outputs = layer.estimator.predictor().outputs(x, keys, tf.float64)
     targets = layer.estimator.state.current().targets
     return [outputs[key].numpy().reshape(-1, targets) for key in keys]

@@ -5,15 +5,15 @@ import os
 import secrets
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tf_forest_var.frozen import exporting
-from tf_forest_var.layer_bodies import VarianceLayer
-from tf_forest_var.outputs import available
+from tf_forest_var.keras_layers.base import VarianceLayer
+from tf_forest_var.model.outputs import available
 from tf_forest_var.serving import warmup
+from tf_forest_var.serving.frozen import FrozenLayer, layers_in
 from tf_forest_var.serving.inputs import (
     Inputs,
     blank,
@@ -23,13 +23,14 @@ from tf_forest_var.serving.inputs import (
     serving_names,
 )
 
+ConcreteFunction: TypeAlias = tf.types.experimental.ConcreteFunction
 _WARMUP_ROWS = (1, 32)
 
 
-def _inputs_of(subject: Any) -> Inputs:
+def _inputs_of(subject: tf.Module) -> Inputs:
     if isinstance(subject, VarianceLayer):
         available(subject.estimator.state.current().stages, subject.settings.outputs)
-        return layer_inputs(subject.estimator.routing)
+        return layer_inputs(subject.estimator.engine)
     if hasattr(subject, "layers") and callable(subject):
         return model_inputs(subject)
     raise TypeError(
@@ -38,7 +39,7 @@ def _inputs_of(subject: Any) -> Inputs:
     )
 
 
-def _named_outputs(outputs: Any, path: tuple[str, ...] = ()) -> dict[str, tf.Tensor]:
+def _named_outputs(outputs: object, path: tuple[str, ...] = ()) -> dict[str, tf.Tensor]:
     """Flattens nested outputs, joining their keys."""
     if not isinstance(outputs, Mapping | list | tuple):
         name = "_".join(path)
@@ -52,7 +53,7 @@ def _named_outputs(outputs: Any, path: tuple[str, ...] = ()) -> dict[str, tf.Ten
     return named
 
 
-def _captured_resources(subject: Any, functions: list) -> list:
+def _captured_resources(subject: tf.Module, functions: list) -> list:
     """What the graphs use of a model's other layers, and nothing that they do not use."""
     handles = {id(tensor) for function in functions for tensor in function.captured_inputs}
     owned = tf.train.TrackableView(subject).descendants()
@@ -60,8 +61,14 @@ def _captured_resources(subject: Any, functions: list) -> list:
     return resources + [v for f in functions for v in f.variables if id(v.handle) in handles]
 
 
-def _trace(subject: Any, inputs: Inputs, names: dict[str, str], native: bool) -> tuple[Any, dict]:
+def _trace(
+    subject: tf.Module, inputs: Inputs, names: dict[str, str], native: bool
+) -> tuple[tf.Module, dict[str, ConcreteFunction]]:
+    frozen = [FrozenLayer(layer, native) for layer in layers_in(subject)]
+
     def serve(tensors: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        for each in frozen:
+            each.layer.estimator.use_in_graph(tf.compat.v1.get_default_graph(), each.predictor)
         return _named_outputs(subject(inputs.arrange(tensors), training=False))
 
     def serve_tensors(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -72,20 +79,20 @@ def _trace(subject: Any, inputs: Inputs, names: dict[str, str], native: bool) ->
         return serve(parse_examples(examples, inputs.specs, integers_can_be_absent=is_forest))
 
     specs = [tf.TensorSpec(s.shape, s.dtype, names[name]) for name, s in inputs.specs.items()]
-    with exporting(native) as export:
-        signatures = {"serving_default": tf.function(serve_tensors).get_concrete_function(*specs)}
-        if all(spec.shape[1:].is_fully_defined() for spec in specs):
-            examples = tf.TensorSpec([None], tf.string, "examples")
-            signatures["serving_examples"] = tf.function(serve_examples).get_concrete_function(
-                examples
-            )
-    if not export.layers:
+    signatures = {"serving_default": tf.function(serve_tensors).get_concrete_function(*specs)}
+    if all(spec.shape[1:].is_fully_defined() for spec in specs):
+        examples = tf.TensorSpec([None], tf.string, "examples")
+        signatures["serving_examples"] = tf.function(serve_examples).get_concrete_function(examples)
+    graph = signatures["serving_default"].graph.as_graph_def()
+    nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
+    has_custom_ops = any(node.op.startswith("Tfv") for node in nodes)
+    if not any(each.is_used for each in frozen) or (has_custom_ops and not native):
         raise ValueError(
-            f"The model {subject.name!r} calls no ForestVariance or LeafVariance, or only inside a "
-            "tf.function that was traced before."
+            f"The model {subject.name!r} must hold a ForestVariance or LeafVariance among its "
+            "layers, and call it outside any tf.function that was traced before."
         )
     root = tf.Module()
-    root.forests = [frozen.resources for frozen in export.layers.values()]
+    root.forests = [each.resources for each in frozen if each.is_used]
     root.others = _captured_resources(subject, list(signatures.values()))
     return root, signatures
 
@@ -104,7 +111,7 @@ def _warmup_requests(inputs: Inputs, names: dict[str, str], signatures: dict) ->
     return [request for request in requests if _succeeds(signatures[request[0]], request[1])]
 
 
-def _succeeds(signature: Any, tensors: dict[str, np.ndarray]) -> bool:
+def _succeeds(signature: ConcreteFunction, tensors: dict[str, np.ndarray]) -> bool:
     try:
         signature(*map(tf.constant, tensors.values()))
     except tf.errors.InvalidArgumentError:
@@ -112,7 +119,9 @@ def _succeeds(signature: Any, tensors: dict[str, np.ndarray]) -> bool:
     return True
 
 
-def export(layer_or_keras_model: Any, path: Any, *, native: bool = False) -> dict[str, str]:
+def export(
+    layer_or_keras_model: tf.Module, path: str | os.PathLike, *, native: bool = False
+) -> dict[str, str]:
     """Writes a SavedModel, whole or not at all.
 
     Args:
@@ -122,6 +131,10 @@ def export(layer_or_keras_model: Any, path: Any, *, native: bool = False) -> dic
 
     Returns:
         The name that each feature has in the `serving_default` signature.
+
+    Example:
+        >>> tfv.export(layer, "models/price/1")
+        {'carat': 'carat', 'cut': 'cut'}
     """
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise TypeError(f"path must name a directory, got {path!r}.")

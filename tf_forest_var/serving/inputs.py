@@ -5,14 +5,14 @@ import keyword
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_forest_var.routing import ForestRouting, Routing
-from tf_forest_var.schema import Feature
-from tf_forest_var.tensor_columns import MISSING_INTEGER
+from tf_forest_var.core.schema import Feature
+from tf_forest_var.data.tensor_columns import MISSING_INTEGER
+from tf_forest_var.engines.base import Engine
+from tf_forest_var.util.types import Features
 
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _RESERVED = {
@@ -26,7 +26,7 @@ class Inputs:
     """Specs by the user's own names, and how to arrange such tensors for the call."""
 
     specs: dict[str, tf.TensorSpec]
-    arrange: Callable[[dict[str, tf.Tensor]], Any]
+    arrange: Callable[[dict[str, tf.Tensor]], Features]
 
 
 def _feature_spec(feature: Feature) -> tf.TensorSpec:
@@ -36,14 +36,14 @@ def _feature_spec(feature: Feature) -> tf.TensorSpec:
     return tf.TensorSpec([None] if feature.width is None else [None, feature.width], dtype)
 
 
-def layer_inputs(routing: Routing) -> Inputs:
-    if isinstance(routing, ForestRouting):
-        return Inputs({f.name: _feature_spec(f) for f in routing.schema.features}, dict)
-    spec = tf.TensorSpec([None, routing.num_trees], tf.int32)
+def layer_inputs(engine: Engine) -> Inputs:
+    if engine.ensemble:
+        return Inputs({f.name: _feature_spec(f) for f in engine.ensemble.schema.features}, dict)
+    spec = tf.TensorSpec([None, engine.num_trees], tf.int32)
     return Inputs({"leaf_ids": spec}, lambda tensors: tensors["leaf_ids"])
 
 
-def model_inputs(model: Any) -> Inputs:
+def model_inputs(model: tf.Module) -> Inputs:
     if not getattr(model, "inputs", None):
         raise ValueError(
             f"The model {model.name!r} does not declare its inputs. Wrap it as "

@@ -5,44 +5,25 @@ from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-_Field = descriptor_pb2.FieldDescriptorProto
+from tf_forest_var.util.protos import encode
 
-# The few fields of TF Serving's PredictionLog that are needed, by number. Its own package would
-# pin the TensorFlow release. On the wire, a map is a repeated pair and a message is bytes.
-_MESSAGES: dict[str, list[tuple[str, int, str | None]]] = {
-    "PredictionLog": [("predict_log", 6, "PredictLog")],
-    "PredictLog": [("request", 1, "PredictRequest")],
-    "PredictRequest": [("model_spec", 1, "ModelSpec"), ("inputs", 2, "Input")],
-    "ModelSpec": [("signature_name", 3, None)],
-    "Input": [("key", 1, None), ("value", 2, None)],
-}
+Request = tuple[str, Mapping[str, np.ndarray]]  # A signature's name and its inputs.
 
 
-def _prediction_log_class() -> type:
-    file = descriptor_pb2.FileDescriptorProto(name="warmup.proto")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for field, number, kind in fields:
-            label = _Field.LABEL_REPEATED if field == "inputs" else _Field.LABEL_OPTIONAL
-            typed = {"type_name": kind} if kind else {"type": _Field.TYPE_BYTES}
-            message.field.add(name=field, number=number, label=label, **typed)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("PredictionLog"))
+def _prediction_log(signature: str, inputs: Mapping[str, np.ndarray]) -> bytes:
+    """By field number, since TF Serving's own package would pin the TensorFlow release."""
+    pairs = [
+        encode({1: [name.encode()], 2: [tf.make_tensor_proto(value).SerializeToString()]})
+        for name, value in inputs.items()
+    ]
+    model_spec = encode({3: [signature.encode()]})
+    predict_request = encode({1: [model_spec], 2: pairs})
+    return encode({6: [encode({1: [predict_request]})]})
 
 
-def write(directory: str, requests: list[tuple[str, Mapping[str, np.ndarray]]]) -> None:
-    """Each request is a signature's name and its inputs."""
-    log_class, folder = _prediction_log_class(), os.path.join(directory, "assets.extra")
-    tf.io.gfile.makedirs(folder)
+def write(directory: str, requests: list[Request]) -> None:
+    tf.io.gfile.makedirs(folder := os.path.join(directory, "assets.extra"))
     with tf.io.TFRecordWriter(os.path.join(folder, "tf_serving_warmup_requests")) as writer:
-        for signature, inputs in requests:
-            log = log_class()
-            request = log.predict_log.request
-            request.model_spec.signature_name = signature.encode()
-            for name, value in inputs.items():
-                tensor = tf.make_tensor_proto(value).SerializeToString()
-                request.inputs.add(key=name.encode(), value=tensor)
-            writer.write(log.SerializeToString())
+        for request in requests:
+            writer.write(_prediction_log(*request))

@@ -2,40 +2,50 @@
 
 import abc
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from tf_forest_var.forest import Forest
-from tf_forest_var.schema import Schema
+from tf_forest_var.core.aggregation import Aggregation
+from tf_forest_var.core.ensemble import Ensemble
+from tf_forest_var.core.forest import Forest
+from tf_forest_var.core.schema import Schema
 
 
 class Source(abc.ABC):
-    schema: Schema
+    """The way back to a model's library, for what its trees alone cannot tell or do."""
+
     dtype: str  # Of the model's own predictions.
-    training_rows: int  # As far as the model shows; 0 where it does not.
-    leaves_hold_means: bool
+    leaves_hold_means = True
     # What else can keep the bags from matching, besides the rows themselves.
-    bag_advice: str = ""
+    bag_advice = ""
+
+    def __init__(
+        self, forest: Forest, schema: Schema, aggregation: Aggregation, training_rows: int
+    ) -> None:
+        self.schema, self.aggregation, self.training_rows = schema, aggregation, training_rows
+        self.leaf_weights = forest.leaf_weights.astype(np.float32)
 
     @abc.abstractmethod
-    def read_forest(self) -> Forest: ...
-
-    @abc.abstractmethod
-    def drawn_rows(self, rows: int) -> Iterable[np.ndarray] | None:
-        """For each tree, the rows that it drew, with repeats. None if `rows` cannot be right."""
+    def candidate_bags(self, rows: int) -> Iterator[Iterable[np.ndarray]]:
+        """Each candidate gives, for each tree, the rows that it may have drawn, with repeats."""
 
     def quiet(self) -> contextlib.AbstractContextManager:
-        """Keeps the library from logging each second tree."""
+        """Keeps the library from logging each model that it trains."""
         return contextlib.nullcontext()
 
     @abc.abstractmethod
     def train_tree(
-        self,
-        tree: int,
-        x: np.ndarray,
-        y: np.ndarray,
-        draws: np.ndarray,
-        weights: np.ndarray | None,
+        self, tree: int, x: np.ndarray, y: np.ndarray, draws: np.ndarray, weights: np.ndarray | None
     ) -> Forest:
         """Trains a tree with the settings of an existing one. May run on several threads."""
+
+
+class Imported(NamedTuple):
+    forest: Forest
+    source: Source
+
+    def ensemble(self) -> Ensemble:
+        source = self.source
+        return Ensemble.of(self.forest, source.schema, source.aggregation, source.training_rows)

@@ -1,14 +1,14 @@
 """Imports scikit-learn's random forests, extra trees and single trees."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from sklearn import base, ensemble, pipeline, tree
 
-from tf_forest_var.forest import Forest
-from tf_forest_var.schema import Feature, Schema
-from tf_forest_var.sources.base import Source
+from tf_forest_var.core.aggregation import Aggregation
+from tf_forest_var.core.forest import Forest
+from tf_forest_var.core.schema import Feature, Schema
+from tf_forest_var.sources.base import Imported, Source
 
 _FORESTS = (ensemble.RandomForestRegressor, ensemble.ExtraTreesRegressor)
 _BOOSTED = (
@@ -18,7 +18,7 @@ _BOOSTED = (
 )
 
 
-def _check_supported(model: Any) -> None:
+def _check_supported(model: base.BaseEstimator) -> None:
     name = type(model).__name__
     if isinstance(model, pipeline.Pipeline):
         raise TypeError("model is a Pipeline. Pass model[-1], and feed it model[:-1].transform(x).")
@@ -43,7 +43,7 @@ def _first_float32_above(thresholds: np.ndarray) -> np.ndarray:
     return np.where(thresholds == np.inf, np.float32(np.nan), above)
 
 
-def _read_tree(estimator: Any) -> Forest:
+def _read_tree(estimator: tree.DecisionTreeRegressor) -> Forest:
     # Newer releases may split on sets of categories, which must not be read as thresholds.
     if np.any(getattr(estimator, "is_categorical_", None)):
         raise ValueError(
@@ -63,36 +63,45 @@ def _read_tree(estimator: Any) -> Forest:
     )
 
 
+def _schema(model: base.BaseEstimator) -> Schema:
+    if hasattr(model, "feature_names_in_"):
+        return Schema(tuple(map(Feature, model.feature_names_in_)), has_order=True)
+    return Schema.of_matrix(model.n_features_in_)
+
+
+def _training_rows(model: base.BaseEstimator, first: tree.DecisionTreeRegressor) -> int:
+    if not getattr(model, "bootstrap", False):
+        return int(first.tree_.n_node_samples[0])
+    return round(first.tree_.weighted_n_node_samples[0]) if model.max_samples is None else 0
+
+
+def load(model: base.BaseEstimator, learner: object) -> Imported:
+    if learner is not None:
+        raise ValueError(f"learner is for YDF and TF-DF models only, got {learner!r}.")
+    _check_supported(model)
+    trees = list(getattr(model, "estimators_", [model]))
+    forest = Forest.concatenate([_read_tree(estimator) for estimator in trees])
+    return Imported(forest, ScikitLearnSource(model, trees, forest))
+
+
 class ScikitLearnSource(Source):
     dtype = "float64"
 
-    def __init__(self, model: Any) -> None:
-        _check_supported(model)
-        self._model = model
-        self._trees = list(getattr(model, "estimators_", [model]))
-        self._bootstraps = getattr(model, "bootstrap", False)
+    def __init__(
+        self, model: base.BaseEstimator, trees: list[tree.DecisionTreeRegressor], forest: Forest
+    ) -> None:
+        super().__init__(forest, _schema(model), Aggregation(), _training_rows(model, trees[0]))
+        self._model, self._trees = model, trees
         self.leaves_hold_means = model.criterion != "absolute_error" and model.monotonic_cst is None
-        if hasattr(model, "feature_names_in_"):
-            self.schema = Schema(tuple(map(Feature, model.feature_names_in_)), has_order=True)
-        else:
-            self.schema = Schema.of_matrix(model.n_features_in_)
-        root = self._trees[0].tree_
-        if not self._bootstraps:
-            self.training_rows = int(root.n_node_samples[0])
-        else:
-            draws_all = model.max_samples is None
-            self.training_rows = round(root.weighted_n_node_samples[0]) if draws_all else 0
 
-    def read_forest(self) -> Forest:
-        return Forest.concatenate([_read_tree(estimator) for estimator in self._trees])
-
-    def drawn_rows(self, rows: int) -> Iterable[np.ndarray] | None:
-        if not self._bootstraps:
-            return [np.arange(rows)] * len(self._trees)
+    def candidate_bags(self, rows: int) -> Iterator[Iterable[np.ndarray]]:
+        if not getattr(self._model, "bootstrap", False):
+            yield [np.arange(rows)] * len(self._trees)
+            return
         samples = self._model.estimators_samples_[: len(self._trees)]
-        if self._model.max_samples is None:
-            return samples if len(samples[0]) == rows else None
-        return samples if max(drawn.max() for drawn in samples) < rows else None
+        has_size = self._model.max_samples is not None or len(samples[0]) == rows
+        if has_size and max(drawn.max() for drawn in samples) < rows:
+            yield samples
 
     def train_tree(
         self,

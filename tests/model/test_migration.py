@@ -1,0 +1,109 @@
+"""What users stored with each released format opens whole. See fixtures/write_fixtures.py."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+import samples
+import tensorflow as tf
+import ydf
+from processes import TESTS
+from reference import assert_outputs_close
+
+import tf_forest_var as tfv
+
+FORMAT_1 = TESTS / "fixtures/format_1"
+
+
+class Case:
+    def __init__(self, keras, layers, name):
+        self.keras, self.layers, self.folder = keras, layers, FORMAT_1 / keras.__name__ / name
+        self.kind = layers.LeafVariance if name == "leaves" else layers.ForestVariance
+        self.config = json.loads((self.folder / "config.json").read_text())
+        expected = json.loads((self.folder / "expected.json").read_text())
+        self.request = {name: tf.constant(values) for name, values in expected["inputs"].items()}
+        self.x = self.request if name == "table" else next(iter(self.request.values()))
+        self.outputs = expected["outputs"]
+
+    def check(self, call):
+        is_float64 = self.config["dtype"] == "float64"
+        assert_outputs_close(call(self.x), self.outputs, 1e-8 if is_float64 else 1e-6)
+
+    def layer_with_other_statistics(self):
+        layer = self.kind.from_config(self.config)
+        return layer.adapt(self.x, np.array(self.outputs["mean"]) + 1)
+
+    def model_around(self, layer):
+        def like(tensor):
+            return self.keras.Input(tensor.shape[1:], dtype=tensor.dtype.name)
+
+        inputs = tf.nest.map_structure(like, self.x)
+        return self.keras.Model(inputs, layer(inputs))
+
+
+@pytest.fixture(params=["table", "matrix", "leaves"])
+def case(flavour, request):
+    return Case(*flavour, request.param)
+
+
+def test_a_keras_file_loads_and_saves_again(case, tmp_path):
+    case.check(model := case.keras.models.load_model(case.folder / "model.keras"))
+    model.save(tmp_path / "again.keras")
+    case.check(case.keras.models.load_model(tmp_path / "again.keras"))
+
+
+def test_a_config_loads_and_exports(case, tmp_path):
+    case.check(layer := case.kind.from_config(case.config))
+    tfv.export(layer, tmp_path / "1")
+    loaded = tf.saved_model.load(str(tmp_path / "1"))
+    serve = loaded.signatures["serving_default"]
+    specs = serve.structured_input_signature[1]
+    case.check(lambda _: serve(**{k: tf.cast(v, specs[k].dtype) for k, v in case.request.items()}))
+
+
+def test_weights_load(case):
+    layer = case.layer_with_other_statistics()
+    case.model_around(layer).load_weights(str(case.folder / "model.weights.h5"))
+    case.check(layer)
+    layer = case.layer_with_other_statistics()
+    layer.set_weights(list(np.load(case.folder / "get_weights.npz").values()))
+    case.check(layer)
+
+
+def test_a_checkpoint_is_consumed_whole(case):
+    layer = case.layer_with_other_statistics()
+    tf.train.Checkpoint(layer=layer).read(str(case.folder / "checkpoint")).assert_consumed()
+    case.check(tf.function(layer))
+    case.check(layer)
+
+
+def test_pickles_load(case):
+    paths = list(case.folder.glob("*.pickle")) or pytest.skip("tf_keras could pickle models only")
+    for path in paths:
+        case.check(pickle.loads(path.read_bytes()))
+
+
+@pytest.mark.parametrize("name", ["table", "matrix"])
+def test_a_native_saved_model_runs_on_todays_ops(name):
+    import keras
+
+    case = Case(keras, tfv, name)
+    loaded = tf.saved_model.load(str(case.folder / "native"))
+    serve = loaded.signatures["serving_default"]
+    specs = serve.structured_input_signature[1]
+    case.check(lambda _: serve(**{k: tf.cast(v, specs[k].dtype) for k, v in case.request.items()}))
+
+
+def test_a_tf_keras_saved_model_loads():
+    tf_keras = pytest.importorskip("tf_keras")
+    case = Case(tf_keras, tfv.tf_keras, "matrix")
+    case.check(tf_keras.models.load_model(case.folder / "saved_model"))
+
+
+def test_weights_still_fit_a_layer_made_from_the_same_source_model():
+    folder = FORMAT_1 / "tf_keras/table"
+    layer = tfv.ForestVariance(ydf.load_model(str(folder / "source")))
+    layer.set_weights(list(np.load(folder / "get_weights.npz").values()))
+    expected = json.loads((folder / "expected.json").read_text())
+    assert_outputs_close(layer(samples.table(300)[0][:40]), expected["outputs"], 1e-6)

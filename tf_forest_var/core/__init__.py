@@ -1,0 +1,1 @@
+"""Trees, features and leaf statistics as NumPy arrays."""

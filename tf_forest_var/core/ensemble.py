@@ -1,0 +1,40 @@
+"""A trained model, in the form that is walked and stored."""
+
+import dataclasses
+import functools
+import zlib
+
+import numpy as np
+
+from tf_forest_var.core.aggregation import Aggregation
+from tf_forest_var.core.forest import Forest
+from tf_forest_var.core.packed_forest import PackedForest
+from tf_forest_var.core.packing import pack
+from tf_forest_var.core.schema import Schema
+
+
+@dataclasses.dataclass(frozen=True)
+class Ensemble:
+    packed: PackedForest
+    leaf_values: np.ndarray  # [leaves, targets] float64
+    schema: Schema
+    aggregation: Aggregation
+    training_rows: int  # As far as the model shows; 0 where it does not.
+
+    @classmethod
+    def of(
+        cls, forest: Forest, schema: Schema, aggregation: Aggregation, training_rows: int
+    ) -> "Ensemble":
+        if not np.isfinite(forest.leaf_values).all():
+            raise ValueError("model has a leaf whose value is not finite.")
+        values = np.ascontiguousarray(forest.leaf_values, np.float64)
+        return cls(pack(forest, schema.num_columns), values, schema, aggregation, training_rows)
+
+    @property
+    def targets(self) -> int:
+        return self.leaf_values.shape[1]
+
+    @functools.cached_property
+    def fingerprint(self) -> int:
+        """Ties stored statistics to their trees, so it must not change between releases."""
+        return zlib.crc32(self.packed.words.data) << 31 ^ zlib.crc32(self.leaf_values.data)

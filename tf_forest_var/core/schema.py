@@ -1,0 +1,118 @@
+"""The features that a forest takes, and how they line up as the columns of one matrix."""
+
+import dataclasses
+import functools
+from typing import TypedDict
+
+import numpy as np
+
+from tf_forest_var.core import limits
+
+# Category c is encoded as the float 2^23 + c, whose low bits the walkers read as c.
+CATEGORY_BASE = 2**23
+
+
+StoredVocabulary = tuple[list[str], bool, str]
+
+
+class StoredSchema(TypedDict):
+    features: list[tuple[str, int | None, list[StoredVocabulary]]]
+    has_names: bool
+    has_order: bool
+    label: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Categories:
+    """A vocabulary. A word's code is its place, and unknown words take code 0."""
+
+    words: tuple[bytes, ...]
+    is_integer: bool = False
+    missing_word: bytes = b""  # The empty string is always missing too.
+
+    def __post_init__(self) -> None:
+        limits.check_limit("categories", len(self.words), limits.MAX_CATEGORIES)
+
+    @property
+    def missing_code(self) -> int:
+        return len(self.words)
+
+    @functools.cached_property
+    def codes(self) -> dict[bytes, int]:
+        known = {word: code for code, word in enumerate(self.words)}
+        return known | dict.fromkeys([b"", self.missing_word], self.missing_code)
+
+
+@dataclasses.dataclass(frozen=True)
+class Feature:
+    name: str
+    width: int | None = None  # None for one value per row.
+    categories: tuple[Categories, ...] = ()  # One per column, or none for numbers.
+
+    @property
+    def num_columns(self) -> int:
+        return self.width or 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    features: tuple[Feature, ...]
+    has_names: bool = True  # Otherwise there is one feature, a matrix.
+    has_order: bool = False  # Whether users know the features' order, and so may pass a matrix.
+    label: str | None = None
+
+    def __post_init__(self) -> None:
+        limits.check_limit("features", self.num_columns, limits.MAX_COLUMNS)
+
+    @classmethod
+    def of_matrix(cls, width: int | None, categories: tuple[Categories, ...] = ()) -> "Schema":
+        return cls((Feature("inputs", width, categories),), has_names=False, has_order=True)
+
+    @functools.cached_property
+    def num_columns(self) -> int:
+        return sum(feature.num_columns for feature in self.features)
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @functools.cached_property
+    def is_numerical(self) -> bool:
+        return not any(feature.categories for feature in self.features)
+
+    @functools.cached_property
+    def column_categories(self) -> list[Categories | None]:
+        return [c for f in self.features for c in f.categories or [None] * f.num_columns]
+
+    def codes_per_column(self) -> np.ndarray:
+        return np.array([c.missing_code + 1 if c else 0 for c in self.column_categories])
+
+    def to_json(self) -> StoredSchema:
+        def text(word: bytes) -> str:
+            return word.decode(errors="surrogateescape")
+
+        def vocabulary(c: Categories) -> StoredVocabulary:
+            return list(map(text, c.words)), c.is_integer, text(c.missing_word)
+
+        features = [(f.name, f.width, list(map(vocabulary, f.categories))) for f in self.features]
+        return StoredSchema(
+            features=features, has_names=self.has_names, has_order=self.has_order, label=self.label
+        )
+
+    @classmethod
+    def from_json(cls, stored: StoredSchema) -> "Schema":
+        def word(text: str) -> bytes:
+            return text.encode(errors="surrogateescape")
+
+        def feature(name: str, width: int | None, vocabularies: list[StoredVocabulary]) -> Feature:
+            categories = tuple(
+                Categories(tuple(map(word, words)), bool(is_integer), word(missing))
+                for words, is_integer, missing in vocabularies
+            )
+            has_width = width is None or (isinstance(width, int) and width > 0)
+            if not (isinstance(name, str) and has_width and len(categories) in (0, width or 1)):
+                raise ValueError(f"the feature {name!r} is malformed")
+            return Feature(name, width, categories)
+
+        features = tuple(feature(*entry) for entry in stored["features"])
+        return cls(features, bool(stored["has_names"]), bool(stored["has_order"]), stored["label"])

@@ -1,0 +1,73 @@
+"""Reads NumPy, pandas and Python values as numbers or category codes."""
+
+import numbers
+
+import numpy as np
+import pandas as pd
+
+from tf_forest_var.core.schema import CATEGORY_BASE, Categories
+from tf_forest_var.util.types import Array, Features
+
+_PANDAS_COLUMNS = (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
+
+
+def as_array(name: str, values: Features) -> Array:
+    """Returns an array, or a pandas column as it is. Cells that hold vectors become rows."""
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
+    try:
+        if not isinstance(values, _PANDAS_COLUMNS):
+            array = np.asarray(values)
+            # NumPy would turn a NaN among a list's strings into the word "nan".
+            is_text_list = array.dtype.kind in "US" and not isinstance(values, np.ndarray)
+            values = np.asarray(values, object) if is_text_list else array
+        if values.dtype == object and values.ndim == 1 and len(values):
+            cells = np.asarray(values)
+            if np.ndim(cells[0]):
+                return np.stack(list(cells))
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of equal length: {error}") from None
+    return values
+
+
+def as_numbers(name: str, values: Features, dtype: type) -> np.ndarray:
+    """Converts to floats, with NaN for every kind of empty cell."""
+    values = as_array(name, values)
+    kind = values.dtype.kind
+    if kind in "cmM":
+        raise TypeError(f"{name} must hold real numbers, got {values.dtype}.")
+    if kind in "biuf":
+        with np.errstate(over="ignore"):
+            if isinstance(values, np.ndarray):
+                return values.astype(dtype, copy=False)
+            return values.to_numpy(dtype, na_value=np.nan)
+    cells = np.array(values, object)
+    cells[pd.isna(cells)] = np.nan
+    cells[(cells == "") | (cells == b"")] = np.nan
+    try:
+        return cells.astype(dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}.") from None
+
+
+def _word(name: str, value: object) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape")
+    if isinstance(value, bool | np.bool_):
+        return b"true" if value else b"false"
+    # pandas turns an integer column with empty cells into floats.
+    if isinstance(value, numbers.Real) and float(value).is_integer():
+        return b"%d" % int(value)  # type: ignore[call-overload]
+    raise ValueError(f"{name} is categorical, so it must hold strings or integers, got {value!r}.")
+
+
+def as_codes(name: str, column: Array, categories: Categories) -> np.ndarray:
+    try:
+        places, values = pd.factorize(column)
+    except TypeError as error:
+        raise ValueError(f"{name} must hold one category per cell: {error}.") from None
+    codes = [categories.codes.get(_word(name, value), 0) for value in values.tolist()]
+    # factorize gives empty cells the place -1.
+    return (np.array([*codes, categories.missing_code], np.float32) + CATEGORY_BASE)[places]

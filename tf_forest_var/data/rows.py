@@ -1,0 +1,158 @@
+"""Reads labelled rows from arrays or a dataset, a bounded batch at a time."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import tensorflow as tf
+
+from tf_forest_var.data.containers import as_table
+from tf_forest_var.data.encoding import Encoder
+from tf_forest_var.data.host_columns import as_numbers
+from tf_forest_var.data.tables import num_rows
+from tf_forest_var.util.types import Examples, Features, Values
+
+_VALUES_PER_BATCH = 1 << 24
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    x: tf.Tensor  # Encoded.
+    y: np.ndarray  # [rows, targets]
+    weights: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, part: slice | np.ndarray) -> "Rows":
+        x = self.x[part] if isinstance(part, slice) else tf.gather(self.x, part)
+        return Rows(x, self.y[part], None if self.weights is None else self.weights[part])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0]
+        weights = [part.weights for part in parts if part.weights is not None]
+        return cls(
+            tf.concat([part.x for part in parts], 0),
+            np.concatenate([part.y for part in parts]),
+            np.concatenate(weights) if weights else None,
+        )
+
+
+def is_dataset(x: object) -> bool:
+    return isinstance(x, tf.data.Dataset | tf.distribute.DistributedDataset)
+
+
+def rows_per_batch(columns: int) -> int:
+    return int(np.clip(_VALUES_PER_BATCH // columns, 1, 1 << 19))
+
+
+def dense_pieces(x: scipy.sparse.sparray) -> Iterator[scipy.sparse.sparray]:
+    """Cuts a sparse matrix into pieces that are small enough to make dense."""
+    matrix, step = scipy.sparse.csr_array(x), rows_per_batch(x.shape[-1])
+    return (matrix[start : start + step] for start in range(0, max(x.shape[0], 1), step))
+
+
+def _refuse_first(name: str, rule: str, values: np.ndarray, is_good: np.ndarray, row: int) -> None:
+    if not is_good.all():
+        place = tuple(np.argwhere(~is_good)[0])
+        raise ValueError(f"{name} must be {rule}, got {values[place]} in row {row + place[0]}.")
+
+
+def read_targets(y: Values, rows: int, first_row: int = 0) -> np.ndarray:
+    values = as_numbers("y", y, np.float64)
+    if values.ndim not in (1, 2) or len(values) != rows or values.shape[1:] == (0,):
+        raise ValueError(
+            f"y must have a row for each of the {rows} in x, got shape {values.shape}."
+        )
+    _refuse_first("y", "finite", values, np.isfinite(values), first_row)
+    return values[:, None] if values.ndim == 1 else values
+
+
+def _read_weights(weights: Values | None, rows: int, first_row: int = 0) -> np.ndarray | None:
+    if weights is None:
+        return None
+    values = as_numbers("sample_weight", weights, np.float64)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"sample_weight must have shape ({rows},), got {values.shape}.")
+    is_good = np.isfinite(values) & (values >= 0)
+    _refuse_first("sample_weight", "finite and not negative", values, is_good, first_row)
+    return values.reshape(rows)
+
+
+def dataset_elements(dataset: tf.data.Dataset, encoder: Encoder) -> Iterator[tuple]:
+    """Yields `(x, y)` or `(x, y, weight)` in large batches."""
+    spec = dataset.element_spec
+    if not isinstance(spec, tuple) or len(spec) not in (2, 3):
+        raise ValueError(f"The dataset x must yield (x, y) or (x, y, weight), got {spec}.")
+    if isinstance(dataset, tf.distribute.DistributedDataset):
+        strategy = tf.distribute.get_strategy()
+        return (part for step in dataset for part in strategy.experimental_local_results(step))
+    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise ValueError("The dataset x is infinite. Remove its repeat(), or bound it with take().")
+    return iter(_rebatched(dataset, encoder))
+
+
+def _rebatched(dataset: tf.data.Dataset, encoder: Encoder) -> tf.data.Dataset:
+    specs = tf.nest.flatten(dataset.element_spec)
+    if not all(isinstance(s, tf.TensorSpec) and s.shape.rank is not None for s in specs):
+        return dataset
+    size = rows_per_batch(encoder.columns)
+    if encoder.is_one_row(dataset.element_spec[0]) or any(s.shape.rank == 0 for s in specs):
+        return dataset.batch(size)
+    return dataset.rebatch(size)
+
+
+def _label_column(encoder: Encoder, x: Features) -> Values:
+    if isinstance(x, pd.DataFrame | Mapping) and encoder.label and encoder.label in x:
+        return x[encoder.label]
+    raise ValueError("y is needed, unless x is a dataset of (x, y) or has the label column.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Labelled:
+    """The `x`, `y` and `sample_weight` of a call, not yet read."""
+
+    x: Examples
+    y: Values | None = None
+    weights: Values | None = None
+
+    def batches(self, encoder: Encoder, targets: int | None) -> Iterator[Rows]:
+        """`targets` is how many the model has, where that is known."""
+        read = self._of_dataset if is_dataset(self.x) else self._of_arrays
+        for rows in read(encoder):
+            if targets not in (None, found := rows.y.shape[1]):
+                raise ValueError(f"y must have the model's {targets} targets, got {found}.")
+            if len(rows):
+                yield rows
+
+    def in_memory(self, encoder: Encoder, targets: int | None) -> Rows:
+        if not (batches := list(self.batches(encoder, targets))):
+            raise ValueError("x has no rows.")
+        return Rows.concatenate(batches)
+
+    def _of_dataset(self, encoder: Encoder) -> Iterator[Rows]:
+        if self.y is not None or self.weights is not None:
+            raise ValueError("With a dataset as x, y and sample_weight come from its elements.")
+        seen = 0
+        for features, targets, *weight in dataset_elements(self.x, encoder):
+            rows = len(encoded := encoder(features))
+            row_weights = _read_weights(weight[0] if weight else None, rows, seen)
+            yield Rows(encoded, read_targets(targets, rows, seen), row_weights)
+            seen += rows
+
+    def _of_arrays(self, encoder: Encoder) -> Iterator[Rows]:
+        x: Features = as_table(self.x)
+        labels = _label_column(encoder, x) if self.y is None else self.y
+        if scipy.sparse.issparse(x):
+            rows, pieces = num_rows(x), (encoder(piece) for piece in dense_pieces(x))
+        else:
+            whole, step = encoder(x), rows_per_batch(encoder.columns)
+            rows, pieces = len(whole), (whole[i : i + step] for i in range(0, len(whole), step))
+        y, weights, seen = read_targets(labels, rows), _read_weights(self.weights, rows), 0
+        for piece in pieces:
+            part = slice(seen, seen := seen + len(piece))
+            yield Rows(piece, y[part], None if weights is None else weights[part])

@@ -1,0 +1,1 @@
+"""The ways from encoded rows to leaves: native ops, stock ops, or leaves that are given."""

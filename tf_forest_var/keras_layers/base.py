@@ -1,0 +1,240 @@
+"""What ForestVariance and LeafVariance share."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from tf_forest_var.data.rows import Labelled
+from tf_forest_var.engines.base import Engine
+from tf_forest_var.keras_layers.saving import Outline, Tracked, is_writing_keras_file
+from tf_forest_var.keras_layers.settings import Settings
+from tf_forest_var.model import compression, storage
+from tf_forest_var.model.estimator import Estimator
+from tf_forest_var.model.header import FORMAT_VERSION, check_version
+from tf_forest_var.model.outputs import available
+from tf_forest_var.sources.base import Source
+from tf_forest_var.stages.base import Context
+from tf_forest_var.util import checks
+from tf_forest_var.util.types import Examples, Features, Values, Verbose
+
+if TYPE_CHECKING:
+    from keras.layers import Layer
+else:
+    Layer = object  # Each Keras puts its own after this class.
+
+Self = TypeVar("Self", bound="VarianceLayer")
+Config = dict[str, Any]
+
+
+def _is_keras_tensor(inputs: Features) -> bool:
+    values = inputs.values() if isinstance(inputs, dict) else [inputs]
+    return any(type(value).__name__.endswith("KerasTensor") for value in values)
+
+
+class VarianceLayer(Layer):
+    def __init__(self, settings: Settings, default_dtype: str, **kwargs: object) -> None:
+        """A subclass goes on to call `_attach`, unless its state is yet to be loaded."""
+        settings = dataclasses.replace(settings, dtype=settings.dtype or default_dtype)
+        # With its own dtype and no autocast, no mixed-precision policy can touch the inputs.
+        super().__init__(dtype=settings.dtype, autocast=False, **kwargs)
+        self.supports_jit = False  # XLA cannot compile the ops.
+        self.built = True
+        self.settings = settings
+        self._output_dtype = tf.as_dtype(settings.dtype)
+        self._estimator: Estimator | None = None
+        self._outline: Outline | None = None
+
+    def _attach(self, engine: Engine, source: Source | None = None) -> None:
+        settings = self.settings
+        self._estimator = Estimator(Context(engine, source, settings.ddof, settings.shrinkage))
+        self.tracked = Tracked(self._estimator)
+
+    @property
+    def estimator(self) -> Estimator:
+        if self._estimator is None:
+            raise RuntimeError(
+                "The layer was made from the config inside a .keras file, which holds no trees. "
+                "Load that file's weights, or use load_model."
+            )
+        return self._estimator
+
+    def adapt(
+        self: Self,
+        x: Examples,
+        y: Values | None = None,
+        sample_weight: Values | None = None,
+        *,
+        in_bag: bool = False,
+        verbose: Verbose = "auto",
+        **stages: bool,
+    ) -> Self:
+        """Replaces the layer's statistics with the leaf moments of these rows.
+
+        Args:
+            x: Features as the layer takes them, or a `tf.data.Dataset` of `(x, y[, weight])`.
+                Usually they are the model's training set.
+            y: `[rows]` or `[rows, targets]`.
+            sample_weight: `[rows]`. A row counts as often as its weight.
+            in_bag: Lets each tree see its own bootstrap draws only. `x` must be the training set
+                in its order.
+            verbose: 1 shows a progress bar, 0 does not, and "auto" does so on a terminal.
+            **stages: `two_tree=True` trains second trees, for the `approx_*` outputs.
+                `jackknife=True` adds `sampling_variance`, and needs the training set in its order.
+
+        Returns:
+            The layer.
+
+        Example:
+            >>> layer.adapt(x_train, y_train)(x_new)["variance"]
+        """
+        with checks.value_errors():
+            options = {"in_bag": in_bag, **stages}
+            self.estimator.adapt(Labelled(x, y, sample_weight), options, verbose)
+        return self
+
+    def update(
+        self: Self,
+        x: Examples,
+        y: Values | None = None,
+        sample_weight: Values | None = None,
+        *,
+        verbose: Verbose = "auto",
+    ) -> Self:
+        """Adds rows to the leaf moments, and drops all that was built on the earlier ones.
+
+        Args:
+            x, y, sample_weight, verbose: As for `adapt`.
+
+        Returns:
+            The layer.
+
+        Example:
+            >>> layer.adapt(x_january, y_january).update(x_february, y_february)
+        """
+        with checks.value_errors():
+            self.estimator.update(Labelled(x, y, sample_weight), verbose)
+        return self
+
+    def merge(self: Self, other: "VarianceLayer") -> Self:
+        """Adds the rows that another layer has seen, as `update` would.
+
+        Args:
+            other: An adapted layer of the same model, `ddof` and `shrinkage`. It is not changed.
+
+        Returns:
+            This layer.
+
+        Example:
+            >>> north.adapt(x_north, y_north).merge(south.adapt(x_south, y_south))
+        """
+        if not isinstance(other, VarianceLayer):
+            raise TypeError(f"other must be a layer like this one, got {type(other).__name__}.")
+        self.estimator.merge(other.estimator)
+        return self
+
+    def calibrate(
+        self: Self,
+        x: Examples,
+        y: Values | None = None,
+        *,
+        coverage: float = 0.9,
+        sample_weight: Values | None = None,
+    ) -> Self:
+        """Adds `calibrated_mean`, `calibrated_variance`, `lower` and `upper`."""
+        with checks.value_errors():
+            self.estimator.calibrate(Labelled(x, y, sample_weight), coverage)
+        return self
+
+    def _keys(self) -> Sequence[str]:
+        if self._outline:
+            return self.settings.outputs or list(self._outline.shapes)
+        return available(self.estimator.state.current().stages, self.settings.outputs)
+
+    @tf.autograph.experimental.do_not_convert
+    def __call__(
+        self, inputs: Features, training: bool | None = None, *, keys: str | None = None
+    ) -> dict[str, tf.Tensor]:
+        """Computes the layer's outputs.
+
+        Args:
+            inputs: A DataFrame, a dict of columns or a matrix, as the model takes them.
+            training: Has no effect. Keras passes it.
+            keys: The outputs to compute, separated by spaces. Keras models pass it.
+
+        Returns:
+            A dict of `[rows]` tensors, or `[rows, targets]` for several targets.
+
+        Example:
+            >>> layer(x_new)["mean"]
+        """
+        if _is_keras_tensor(inputs):
+            # A Keras model matches outputs by position, so its keys must never change. It keeps
+            # and saves this argument, and passes it to every later call.
+            return super().__call__(inputs, keys=keys or " ".join(self._keys()))
+        # Keras would convert the inputs first, and cannot do so for DataFrames or empty cells.
+        with checks.value_errors():
+            return self.call(inputs, keys=keys)
+
+    @tf.autograph.experimental.do_not_convert
+    def call(
+        self, inputs: Features, training: bool | None = None, keys: str | None = None
+    ) -> dict[str, tf.Tensor]:
+        selected = keys.split() if keys else self.settings.outputs
+        if self._outline and not tf.executing_eagerly():
+            return self._outline.placeholders(selected, self._output_dtype)
+        return self.estimator.predictor().outputs(inputs, selected, self._output_dtype)
+
+    def get_weights(self) -> list[np.ndarray]:
+        """Returns the statistics, which `set_weights` puts into a layer of the same model."""
+        return storage.as_list(self.estimator.context, self.estimator.state.current())
+
+    def set_weights(self, weights: list[np.ndarray]) -> None:
+        """Replaces the statistics with those from `get_weights`."""
+        self._load(storage.Stored.in_list(weights))
+
+    def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
+        for name, blob in storage.as_blobs(self.estimator.context, self.estimator.state.current()):
+            store[name] = blob
+
+    def load_own_variables(self, store: storage.Store) -> None:
+        self._load(storage.Stored.in_store(store))
+
+    def _load(self, stored: storage.Stored) -> None:
+        self.estimator.state.replace(stored.tables(self.estimator.context))
+        self._outline = None
+
+    def get_config(self) -> Config:
+        """Returns the whole layer as JSON values, so that `from_config` needs nothing else."""
+        config = {"name": self.name, "trainable": self.trainable, **vars(self.settings)}
+        config["outputs"] = self.settings.outputs and list(self.settings.outputs)
+        config["format_version"] = FORMAT_VERSION
+        statistics = self.estimator.state.current()
+        if is_writing_keras_file():
+            shape = [statistics.targets] if statistics.targets > 1 else []
+            keys = (key for stage in statistics.stages for key in stage.outputs)
+            return config | {"output_shapes": dict.fromkeys(keys, shape)}
+        blobs = dict(storage.as_blobs(self.estimator.context, statistics))
+        return config | {"state": compression.to_text(blobs)}
+
+    @classmethod
+    def _without_state(cls: type[Self], config: Config) -> Self:
+        return cls(**config)
+
+    @classmethod
+    def from_config(cls: type[Self], config: Mapping[str, object]) -> Self:
+        """Makes a layer from what `get_config` returned, in this release or an earlier one."""
+        arguments: Config = dict(config)
+        check_version(version := arguments.pop("format_version", None))
+        shapes, state = arguments.pop("output_shapes", None), arguments.pop("state", None)
+        layer = cls._without_state(arguments)
+        if shapes is None:
+            layer._load(storage.Stored.in_text(state, version))
+        else:
+            layer._outline = Outline(shapes)
+        return layer
+
+    def __reduce__(self: Self) -> tuple[Callable[[Config], Self], tuple[Config]]:
+        return type(self).from_config, (self.get_config(),)

@@ -1,0 +1,47 @@
+"""The layer that is given leaf indices."""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tf_forest_var.engines.given_leaves import GivenLeavesEngine
+from tf_forest_var.keras_layers.base import Config, VarianceLayer
+from tf_forest_var.keras_layers.settings import Settings
+
+
+class LeafVarianceBody(VarianceLayer):
+    """Gives ForestVariance's outputs from the leaf indices `[rows, trees]` of any forest.
+
+    A tree's prediction is its leaf's mean, or its overall mean for a leaf that no row reached.
+    The trees are averaged, so this does not suit a boosted model.
+
+    Args:
+        num_leaves: One number for all trees, or one per tree.
+        ddof, shrinkage, outputs, **kwargs: As for `ForestVariance`.
+        dtype: Of the outputs, float32 by default.
+
+    Example:
+        >>> layer = tfv.LeafVariance(leaves.max(axis=0) + 1).adapt(leaves, y)
+        >>> layer(new_leaves)["variance"]
+    """
+
+    def __init__(
+        self,
+        num_leaves: ArrayLike,
+        *,
+        ddof: float = 0,
+        shrinkage: float = 0.0,
+        outputs: str | Collection[str] | None = None,
+        dtype: object = None,
+        **kwargs: object,
+    ) -> None:
+        settings = Settings.checked(ddof, shrinkage, outputs, dtype)
+        engine = GivenLeavesEngine(num_leaves)
+        super().__init__(settings, "float32", **kwargs)
+        self._num_leaves: np.ndarray = engine.leaves_per_tree
+        self._attach(engine)
+
+    def get_config(self) -> Config:
+        """Returns the whole layer as JSON values, so that `from_config` needs nothing else."""
+        return super().get_config() | {"num_leaves": self._num_leaves.tolist()}

@@ -1,0 +1,99 @@
+"""Combines the shards of several workers under MultiWorkerMirroredStrategy."""
+
+import io
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from tf_forest_var.core.moments import Moments
+from tf_forest_var.engines.base import Engine
+from tf_forest_var.stages.shard import Shard
+
+
+def _current_workers() -> tf.distribute.Strategy | None:
+    strategy = tf.distribute.get_strategy()
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return None
+    has_others = strategy.num_replicas_in_sync > len(strategy.extended.worker_devices)
+    return strategy if has_others else None
+
+
+class Home:
+    """Remembers the strategy that a layer was made under, as Keras models do."""
+
+    def __init__(self) -> None:
+        self._strategy = _current_workers()
+
+    def workers(self) -> tf.distribute.Strategy | None:
+        """The strategy in force, if it has several workers."""
+        return _current_workers() or self._strategy
+
+
+def refuse(strategy: tf.distribute.Strategy | None, what: str) -> None:
+    if strategy is not None:
+        raise ValueError(
+            f"{what} needs all the rows in one process, so it cannot run on several workers. Run "
+            "it on a layer that was made outside the strategy's scope."
+        )
+
+
+def _exchange(
+    strategy: tf.distribute.Strategy, arrays: Mapping[str, object]
+) -> list[dict[str, np.ndarray]]:
+    """Returns every worker's arrays, in the same order on all of them."""
+    archive = io.BytesIO()
+    np.savez(archive, **arrays)  # type: ignore[arg-type]
+    size = archive.tell()
+    words = np.append(size, np.frombuffer(archive.getvalue() + bytes(-size % 8), np.int64))
+    devices = len(strategy.extended.worker_devices)
+
+    def on_first_device(context: tf.distribute.experimental.ValueContext) -> tf.Tensor:
+        # The others send an empty message.
+        is_first = context.replica_id_in_sync_group % devices == 0
+        return tf.constant(words if is_first else np.zeros(1, np.int64))
+
+    try:
+        sent = strategy.experimental_distribute_values_from_function(on_first_device)
+        received = strategy.gather(sent, axis=0).numpy()
+    except tf.errors.OpError as error:
+        raise RuntimeError(
+            f"Lost another worker, so nothing was changed: {error.message}"
+        ) from error
+    messages = []
+    while len(received):
+        size, received = received[0], received[1:]
+        message, received = np.split(received, [-(-size // 8)])
+        if size:
+            messages.append(dict(np.load(io.BytesIO(message.tobytes()[:size]))))
+    return messages
+
+
+def combine(strategy: tf.distribute.Strategy, engine: Engine, read: Callable[[], Shard]) -> Shard:
+    """Reads this worker's shard, and returns the same merged result on every worker."""
+    try:
+        own = read()
+    except Exception as error:
+        _exchange(strategy, {"error": str(error)})  # The others are waiting.
+        raise
+    sent = {"forest": engine.fingerprint, "sketch": own.sketch}
+    messages = _exchange(strategy, sent | (vars(own.moments) if own.moments else {}))
+
+    whole, seen = Shard(), set()
+    for worker, message in enumerate(messages):
+        if "error" in message:
+            raise RuntimeError(
+                f"Worker {worker} failed, so nothing was changed: {message['error']}"
+            )
+        if message["forest"] != engine.fingerprint:
+            raise ValueError(f"Worker {worker} has another forest. Load the same model on all.")
+        if "count" in message:
+            moments = Moments(message["count"], message["mean"], message["deviations"])
+            if (rows := message["sketch"].tobytes()) and rows in seen:
+                raise ValueError(
+                    f"Worker {worker} read the same rows as another, which would count them twice. "
+                    "Give each its own part of x, with dataset.shard for example."
+                )
+            seen.add(rows)
+            whole = whole.merged(Shard(moments, message["sketch"]))
+    return whole

@@ -1,0 +1,142 @@
+"""Everything that a layer does, free of either Keras. A call that fails changes nothing."""
+
+import weakref
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from tf_forest_var.data import sketch
+from tf_forest_var.data.rows import Labelled
+from tf_forest_var.engines.base import Engine
+from tf_forest_var.model import distribute, outputs
+from tf_forest_var.model.header import Header
+from tf_forest_var.model.predictor import Predictor
+from tf_forest_var.model.state import LiveTables, State
+from tf_forest_var.model.statistics import Statistics
+from tf_forest_var.stages import STAGES, calibration, exact
+from tf_forest_var.stages.base import Adaptation, AdaptOption, Context
+from tf_forest_var.stages.shard import Shard, accumulate
+from tf_forest_var.util import checks
+from tf_forest_var.util.progress import check_verbose
+from tf_forest_var.util.types import Verbose
+from tf_forest_var.util.variables import outside_any_scope
+
+_OPTIONS = {stage.name: stage for stage in STAGES if isinstance(stage, AdaptOption)}
+
+
+class Estimator:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.state = outside_any_scope(lambda: State(context))
+        self._home = distribute.Home()
+        self._for_graph: weakref.WeakKeyDictionary[tf.Graph, Predictor] = (
+            weakref.WeakKeyDictionary()
+        )
+
+    @property
+    def engine(self) -> Engine:
+        return self._engine_for(self.state.current())
+
+    def _engine_for(self, statistics: Statistics) -> Engine:
+        engine = self.context.engine
+        if engine.ensemble or not statistics.stages:
+            return engine
+        return engine.with_leaves(len(statistics["count"]))
+
+    def predictor(self) -> Predictor:
+        """The one for the current statistics, or for the graph that is being traced."""
+        statistics = self.state.current()
+        if tf.executing_eagerly():
+            return Predictor(self._engine_for(statistics), statistics, statistics)
+        graph = tf.compat.v1.get_default_graph()
+        while graph is not None:
+            if graph in self._for_graph:
+                return self._for_graph[graph]
+            graph = getattr(graph, "outer_graph", None)
+        return Predictor(
+            self._engine_for(statistics), statistics, LiveTables(self.state, statistics)
+        )
+
+    def use_in_graph(self, graph: tf.Graph, predictor: Predictor) -> None:
+        """Calls that are traced into this graph, however deep in a model, use this predictor."""
+        self._for_graph[graph] = predictor
+
+    def _read_shard(self, examples: Labelled, verbose: Verbose) -> Shard:
+        engine, workers = self.engine, self._home.workers()
+
+        def read() -> Shard:
+            return accumulate(engine, examples.batches(engine.encoder, engine.targets), verbose)
+
+        return read() if workers is None else distribute.combine(workers, engine, read)
+
+    def adapt(self, examples: Labelled, options: Mapping[str, object], verbose: Verbose) -> None:
+        check_verbose(verbose)
+        if unknown := options.keys() - {"in_bag", *_OPTIONS}:
+            raise TypeError(f"adapt got an unexpected keyword argument {unknown.pop()!r}.")
+        chosen = [name for name, value in options.items() if checks.flag(name, value)]
+        if not chosen:
+            shard = self._read_shard(examples, verbose)
+            return self.state.replace(exact.STAGE.fit(self.context, shard))
+
+        distribute.refuse(self._home.workers(), f"{chosen[0]}=True")
+        engine, source = self.engine, self.context.source
+        if source is None:
+            raise ValueError(
+                f"{chosen[0]}=True needs the source model, which LeafVariance and loaded layers do "
+                "not have. Use a ForestVariance made from the model."
+            )
+        rows = examples.in_memory(engine.encoder, engine.targets)
+        adaptation = Adaptation(engine, source, rows, "in_bag" in chosen, verbose)
+        if adaptation.in_bag:
+            shard = Shard(adaptation.bags.moments, sketch.with_rows(sketch.EMPTY, rows), True)
+        else:
+            shard = accumulate(engine, [rows], verbose)
+        tables = exact.STAGE.fit(self.context, shard)
+        # Last stage first, so that the jackknife's refusals come before second trees are trained.
+        for name in reversed(_OPTIONS):
+            tables |= _OPTIONS[name].fit(adaptation, tables) if name in chosen else {}
+        self.state.replace(tables)
+
+    def _add(self, shard: Shard) -> None:
+        """Whatever was built on the earlier statistics is dropped."""
+        with self.state.lock:
+            current = self.state.current()
+            if current.stages and (shard.moments is None or not shard.moments.count.any()):
+                return
+            earlier = exact.shard_of(current) if current.stages else Shard()
+            if earlier.in_bag or shard.in_bag:
+                raise ValueError(
+                    "Moments from in_bag=True count each tree's own draws, so no rows can be added "
+                    "to them. Call adapt without in_bag first."
+                )
+            self.state.replace(exact.STAGE.fit(self.context, earlier.merged(shard)))
+
+    def update(self, examples: Labelled, verbose: Verbose) -> None:
+        check_verbose(verbose)
+        self._add(self._read_shard(examples, verbose))
+
+    def merge(self, other: "Estimator") -> None:
+        if other is self:
+            raise ValueError("other is this same layer, whose rows would be counted twice.")
+        Header.of(self.context).require_same(Header.of(other.context), "other's moments are")
+        statistics = other.state.current()
+        if not statistics.stages:
+            raise ValueError("other has no statistics yet. Call its adapt first.")
+        self._add(exact.shard_of(statistics))
+
+    def calibrate(self, examples: Labelled, coverage: float) -> None:
+        coverage = checks.fraction("coverage", coverage)
+        distribute.refuse(self._home.workers(), "calibrate")
+        with self.state.lock:
+            current, engine = self.state.current(), self.engine
+            outputs.available(current.stages, None)
+            rows = examples.in_memory(engine.encoder, current.targets)
+            fitted = calibration.fit(
+                engine,
+                self.context.source,
+                current["leaf_table"],
+                current["row_sketch"],
+                rows,
+                coverage,
+            )
+            self.state.replace(current.tensors | fitted)

@@ -1,0 +1,119 @@
+"""A layer's current statistics, and the variables through which graphs read them."""
+
+import threading
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from tf_forest_var.model import storage
+from tf_forest_var.model.header import Header
+from tf_forest_var.model.statistics import TABLES, Statistics
+from tf_forest_var.stages.base import Context
+from tf_forest_var.util.types import Array
+from tf_forest_var.util.variables import kernel_device, new_variable
+
+
+def _absent(name: str) -> np.ndarray:
+    return np.empty((0,) * TABLES[name].rank, TABLES[name].dtype)
+
+
+class State:
+    """The statistics and the variables share their memory.
+
+    Eager calls take the whole set at once. A traced graph gets all the exact outputs from one
+    variable, so it too sees either the old statistics or the new.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.lock = threading.RLock()
+        self._context = context
+        self._current = Statistics({})
+        self.variables = {name: new_variable(name, _absent(name)) for name in TABLES}
+        self.header = new_variable("header", self.live_header(self._current))
+
+    def live_header(self, statistics: Statistics) -> np.ndarray:
+        """The stored header, the shape that graphs are traced for, and last of all a stamp."""
+        shape = [len(statistics.get("count", ())), statistics.targets]
+        return np.append(Header.of(self._context).words(), [*shape, statistics.stamp])
+
+    def current(self) -> Statistics:
+        if tf.executing_eagerly():
+            return self._current_eagerly()
+        with tf.init_scope():
+            return self._current_eagerly()
+
+    def _current_eagerly(self) -> Statistics:
+        # A checkpoint writes the variables without telling anyone; the stamp gives it away.
+        current = self._current
+        if np.asarray(self.header.value())[-1] == current.stamp:
+            return current
+        with self.lock:
+            if np.asarray(self.header.value())[-1] != self._current.stamp:
+                self._adopt_checkpoint()
+            return self._current
+
+    def _adopt_checkpoint(self) -> None:
+        restored = {name: np.asarray(variable.value()) for name, variable in self.variables.items()}
+        try:
+            header = np.asarray(self.header.value())
+            self.replace(storage.from_checkpoint(self._context, header, restored))
+        except ValueError:
+            self._context.engine.reset_variables()
+            self._install(self._current)
+            raise
+
+    def replace(self, tables: Mapping[str, Array]) -> None:
+        with self.lock, tf.init_scope(), tf.device(kernel_device()):
+            old, new = self._current, Statistics(tables)
+            try:
+                self._install(new)
+            except BaseException:  # Ctrl-C too.
+                self._install(old)
+                raise
+
+    def _install(self, statistics: Statistics) -> None:
+        # What is dropped goes first, so that it is never served beside the new leaf table.
+        for name in sorted(TABLES, key=lambda name: name in statistics.tensors):
+            self.variables[name].assign(statistics.tensors.get(name, _absent(name)))
+        self.header.assign(self.live_header(statistics))
+        self._current = statistics
+
+
+class LiveTables:
+    """Reads the variables in one graph, which then follows later changes or says why it cannot."""
+
+    def __init__(self, state: State, statistics: Statistics) -> None:
+        self._state, self._statistics = state, statistics
+        self._tensors: dict[str, tf.Tensor] = {}
+        same = tf.raw_ops.Equal(
+            x=state.header.value()[:-1],
+            y=state.live_header(statistics)[:-1],
+            incompatible_shape_error=False,
+        )
+        message = (
+            "The layer no longer holds statistics like those that this graph was traced with. "
+            "Either a checkpoint of another forest, ddof, shrinkage or format version was "
+            "restored, or the number of targets has changed. Call the layer itself to check the "
+            "checkpoint, or trace again."
+        )
+        self._is_same_layer = tf.Assert(tf.reduce_all(same), [message])
+
+    def tensor(self, name: str) -> tf.Tensor:
+        if name not in self._tensors:
+            with tf.control_dependencies([self._is_same_layer]):
+                value = self._state.variables[name].value()
+            self._tensors[name] = value if name == "leaf_table" else _if_present(name, value)
+        return self._tensors[name]
+
+    def array(self, name: str) -> np.ndarray:
+        return self._statistics[name]
+
+
+def _if_present(name: str, value: tf.Tensor) -> tf.Tensor:
+    message = (
+        f"The layer no longer holds the {name} that this graph was traced with, because its "
+        "statistics have changed. Call adapt as before, and calibrate if it was used."
+    )
+    with tf.control_dependencies([tf.Assert(tf.size(value, tf.int64) > 0, [message])]):
+        return tf.identity(value)

@@ -1,0 +1,86 @@
+"""Imports TF-DF models, live or saved. A saved one needs YDF but not TF-DF."""
+
+import os
+import tempfile
+from typing import Protocol
+
+import tensorflow as tf
+
+from tf_forest_var.core.schema import Schema
+from tf_forest_var.sources import yggdrasil
+from tf_forest_var.sources.base import Imported
+from tf_forest_var.sources.tfdf.graph import Origin, trace_columns
+from tf_forest_var.sources.yggdrasil.features import Input, read_features
+from tf_forest_var.sources.yggdrasil.library import ydf
+from tf_forest_var.sources.yggdrasil.settings import Hyperparameters, Settings
+
+
+class KerasForest(Protocol):
+    """A TF-DF model. One that was loaded from disk lacks the settings."""
+
+    built: bool
+    learner: str
+    learner_params: Hyperparameters
+
+    def save(self, path: str) -> None: ...
+    def yggdrasil_model_path_tensor(self) -> tf.Tensor: ...
+
+
+def load(model: KerasForest | str | os.PathLike, learner: object) -> Imported:
+    settings = None if learner is None else Settings.of_learner(learner)
+    if isinstance(model, str | os.PathLike):
+        return _from_directory(os.fspath(model), settings)
+    if not hasattr(model, "learner_params"):  # Loaded from disk, where its assets still lie.
+        assets = model.yggdrasil_model_path_tensor().numpy().decode()
+        return _from_directory(os.path.dirname(assets.rstrip("/")), settings)
+    if not model.built:
+        raise ValueError(f"model is not fitted ({type(model).__name__}). Call its fit first.")
+    if settings is None:
+        settings = Settings.of(model.learner_params, is_cart=model.learner == "CART")
+    # Saving is the public way to see the model's graph.
+    with tempfile.TemporaryDirectory() as directory:
+        model.save(directory)
+        return _from_directory(directory, settings)
+
+
+def _from_directory(directory: str, settings: Settings | None) -> Imported:
+    graph_path, assets = (
+        os.path.join(directory, "saved_model.pb"),
+        os.path.join(directory, "assets"),
+    )
+    if not (tf.io.gfile.exists(graph_path) and tf.io.gfile.exists(assets)):
+        raise ValueError(
+            f"model is the path {directory!r}, but no saved TF-DF model is there. For a YDF model, "
+            "pass what ydf.load_model returns."
+        )
+    if sum(name.endswith("data_spec.pb") for name in tf.io.gfile.listdir(assets)) != 1:
+        raise ValueError("model must hold exactly one forest, with one task.")
+    model = ydf.load_model(assets)
+    yggdrasil.check_supported(model)
+    with tf.io.gfile.GFile(graph_path, "rb") as graph:
+        origins = trace_columns(graph.read())
+
+    inputs = _group_by_input({f.column_idx: origins[f.name] for f in model.input_features()})
+    features = read_features(model.data_spec(), inputs)
+    if next(iter(origins.values())).name is None:
+        schema = Schema.of_matrix(features[0].width, features[0].categories)
+    else:
+        schema = Schema(features)
+    return yggdrasil.read_model(model, inputs, schema, settings)
+
+
+def _group_by_input(origins: dict[int, Origin]) -> list[Input]:
+    groups: dict[str | None, list[tuple[int, int]]] = {}
+    for column, origin in origins.items():
+        groups.setdefault(origin.name, []).append((origin.position, column))
+    inputs = []
+    for name, members in groups.items():
+        indices, columns = zip(*sorted(members), strict=True)
+        first = origins[columns[0]]
+        if indices != tuple(range(first.width or 1)):
+            raise ValueError(
+                f"model has preprocessing that repeats or leaves out parts of {name or 'its input'}"
+                ". Pass model.call_get_leaves(x) to LeafVariance instead."
+            )
+        inputs.append(Input(name or "inputs", first.width, columns, first.integer_offset))
+    return inputs

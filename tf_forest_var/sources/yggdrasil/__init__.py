@@ -1,0 +1,56 @@
+"""Imports YDF's random forests and CART, which also lie inside TF-DF models."""
+
+from collections.abc import Sequence
+
+from tf_forest_var.core.schema import Schema
+from tf_forest_var.sources.base import Imported
+from tf_forest_var.sources.yggdrasil.features import Input, inputs_of, read_features
+from tf_forest_var.sources.yggdrasil.library import ydf
+from tf_forest_var.sources.yggdrasil.nodes import read_trees
+from tf_forest_var.sources.yggdrasil.settings import Settings
+from tf_forest_var.sources.yggdrasil.source import YggdrasilSource
+
+_WALKABLE = ("NUMERICAL", "DISCRETIZED_NUMERICAL", "BOOLEAN", "CATEGORICAL")
+
+
+def check_supported(model: ydf.GenericModel) -> None:
+    if isinstance(model, ydf.GenericLearner):
+        raise ValueError(f"model is an untrained {type(model).__name__}. Pass what train returns.")
+    if isinstance(model, ydf.GradientBoostedTreesModel):
+        raise TypeError(
+            "model is boosted. Its trees fit each other's errors, so their leaves and their spread "
+            "say nothing of the variance of y."
+        )
+    if not isinstance(model, ydf.RandomForestModel):
+        raise TypeError(f"model must be a random forest or CART, got {type(model).__name__}.")
+    if model.task() != ydf.Task.REGRESSION:
+        kind = "a classifier" if model.task() == ydf.Task.CLASSIFICATION else model.task().name
+        raise TypeError(f"model is {kind}, but variance needs a regression forest.")
+    for feature in model.input_features():
+        if feature.semantic.name not in _WALKABLE:
+            raise ValueError(
+                f"model's feature {feature.name!r} is a {feature.semantic.name}, which cannot be "
+                "walked. Pass the model's own leaf indices to LeafVariance instead."
+            )
+
+
+def read_model(
+    model: ydf.GenericModel, inputs: Sequence[Input], schema: Schema, settings: Settings | None
+) -> Imported:
+    spec_columns = [index for given in inputs for index in given.spec_columns]
+    forest = read_trees(model, spec_columns, schema)
+    return Imported(forest, YggdrasilSource(model, forest, spec_columns, schema, settings))
+
+
+def load(model: ydf.GenericModel, learner: object) -> Imported:
+    check_supported(model)
+    if model.metadata().framework == "TF Keras":
+        raise ValueError(
+            "model was converted from TF-DF, which drops any preprocessing without a trace. Pass "
+            "the TF-DF model's directory instead."
+        )
+    inputs = inputs_of(model.data_spec(), model.input_features_col_idxs())
+    schema = Schema(read_features(model.data_spec(), inputs), label=model.label())
+    return read_model(
+        model, inputs, schema, None if learner is None else Settings.of_learner(learner)
+    )

@@ -1,0 +1,85 @@
+"""The exact variance, by the law of total variance.
+
+variance(x) = mean over trees of Var(y | leaf(x)) + variance over trees of prediction(x)
+"""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from tf_forest_var.core.forest import tree_runs
+from tf_forest_var.core.leaf_table import EXACT
+from tf_forest_var.core.moments import Moments
+from tf_forest_var.engines.base import Engine
+from tf_forest_var.stages.base import Arrays, Batch, Context, Shape, Stage, Table
+from tf_forest_var.stages.shard import Shard
+
+
+def moments_of(tables: Arrays) -> Moments:
+    return Moments(tables["count"], tables["mean"], tables["deviations"])
+
+
+def shard_of(tables: Arrays) -> Shard:
+    return Shard(moments_of(tables), tables["row_sketch"], bool(tables["in_bag"][0]))
+
+
+def leaf_table(context: Context, moments: Moments) -> np.ndarray:
+    engine = context.engine.with_leaves(len(moments.count))
+    table = np.empty((engine.num_leaves, EXACT.width(moments.targets)))
+    for trees in tree_runs(engine.leaf_offsets):
+        leaves, offsets = engine.leaves_of(trees), engine.offsets_of(trees)
+        part = moments[leaves]
+        if engine.ensemble:
+            prediction = engine.ensemble.leaf_values[leaves]
+        else:
+            prediction = part.mean_or(part.tree_means(offsets))
+        variance = part.variance(offsets, context.ddof, context.shrinkage)
+        table[leaves] = EXACT.join(prediction=prediction, variance=variance)
+    return table
+
+
+class Exact(Stage):
+    name = "adapt"
+    outputs = ("mean", "within_variance", "between_variance", "variance")
+    fitted_by = "adapt(x, y)"
+    walks = "leaf_table"
+    tables: Mapping[str, Table] = {
+        "count": Table(np.float64, 1, can_be_negative=False),
+        "mean": Table(np.float64, 2),
+        "deviations": Table(np.float64, 2, can_be_negative=False),
+        "row_sketch": Table(np.int64, 1),
+        "in_bag": Table(np.int64, 1),
+        "leaf_table": Table(np.float64, 2, is_stored=False),
+    }
+
+    def fit(self, context: Context, shard: Shard) -> dict[str, np.ndarray]:
+        moments = shard.moments
+        if moments is None or not moments.count.any():
+            raise ValueError("x has no rows with any weight, so there is nothing to learn from.")
+        if not np.isfinite(moments.deviations).all():
+            raise ValueError("y is too large: its sums of squares overflow float64. Rescale it.")
+        return vars(moments) | {
+            "row_sketch": shard.sketch,
+            "in_bag": np.array([shard.in_bag], np.int64),
+            "leaf_table": leaf_table(context, moments),
+        }
+
+    def shapes(self, engine: Engine, targets: int, stored: Arrays) -> Mapping[str, Shape]:
+        by_leaf = dict.fromkeys(["mean", "deviations"], (engine.num_leaves, targets))
+        return {"count": (engine.num_leaves,), "row_sketch": (None,), "in_bag": (1,), **by_leaf}
+
+    def restored(self, context: Context, tables: Arrays) -> Arrays:
+        return {"leaf_table": leaf_table(context, moments_of(tables))}
+
+    def compute(self, batch: Batch, keys: Collection[str], dtype: tf.DType) -> dict[str, tf.Tensor]:
+        ensemble = batch.engine.ensemble
+        if ensemble is None or ensemble.aggregation.is_plain_mean:
+            # The usual case is one op, with no cast after it.
+            return batch.summary(dtype if dtype.size >= 4 else tf.float64)._asdict()
+        return {
+            "mean": ensemble.aggregation.prediction(batch.summary().mean, batch.engine.num_trees)
+        }
+
+
+STAGE = Exact()

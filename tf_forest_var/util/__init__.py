@@ -1,0 +1,1 @@
+"""Arguments, progress, threads and optional imports. Nothing here knows about trees."""

@@ -1,0 +1,18 @@
+"""Names for the kinds of value that users pass."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import tensorflow as tf
+
+# One feature, the targets or the weights: anything with a value or a vector for each row.
+Values: TypeAlias = np.ndarray | Sequence | pd.Series | pd.DataFrame | tf.Tensor
+# Arrow tables and Polars frames are taken too.
+Features: TypeAlias = Values | Mapping[str, Values] | scipy.sparse.sparray
+Examples: TypeAlias = Features | tf.data.Dataset
+# Values once they are known to be rectangular.
+Array: TypeAlias = np.ndarray | tf.Tensor
+Verbose: TypeAlias = Literal["auto", 0, 1, 2]
