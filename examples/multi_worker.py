@@ -32,7 +32,8 @@ def work():
     with strategy.scope():
         layer = tfv.ForestVariance(model)
         layer.adapt(shard)
-    print(f"worker {worker}: variance {layer([[0.5, 0.9, 0.5]])['variance'][0]:.6f}")
+    variance = layer([[0.5, 0.9, 0.5]])["variance"][0]
+    print(f"worker {worker}: variance {variance:.6f}\n", end="")  # One write, or lines can mix.
 
 
 def free_port():

@@ -15,6 +15,10 @@ def ordered_key(values: np.ndarray) -> np.ndarray:
     return np.where(bits >> 31, ~bits, bits | np.uint32(0x80000000))
 
 
+def value_of_key(keys: np.ndarray) -> np.ndarray:
+    return np.where(keys >> 31, keys ^ np.uint32(0x80000000), ~keys).view(np.float32)
+
+
 def _threshold_key(threshold: np.ndarray) -> np.ndarray:
     """Returns k such that x >= threshold exactly when ordered_key(x) > k."""
     lowest_equal = np.where(threshold == 0, np.float32(-0.0), threshold)

@@ -12,6 +12,7 @@ from tf_forest_var.data.containers import as_table
 from tf_forest_var.data.encoding import Encoder
 from tf_forest_var.data.host_columns import as_numbers
 from tf_forest_var.data.tables import num_rows
+from tf_forest_var.util import randomness
 from tf_forest_var.util.types import Examples, Features, Values
 
 _VALUES_PER_BATCH = 1 << 24
@@ -32,6 +33,8 @@ class Rows:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
+        if not parts:
+            raise ValueError("x has no rows.")
         if len(parts) == 1:
             return parts[0]
         weights = [part.weights for part in parts if part.weights is not None]
@@ -72,7 +75,7 @@ def read_targets(y: Values, rows: int, first_row: int = 0) -> np.ndarray:
     return values[:, None] if values.ndim == 1 else values
 
 
-def _read_weights(weights: Values | None, rows: int, first_row: int = 0) -> np.ndarray | None:
+def read_weights(weights: Values | None, rows: int, first_row: int = 0) -> np.ndarray | None:
     if weights is None:
         return None
     values = as_numbers("sample_weight", weights, np.float64)
@@ -106,7 +109,7 @@ def _rebatched(dataset: tf.data.Dataset, encoder: Encoder) -> tf.data.Dataset:
     return dataset.rebatch(size)
 
 
-def _label_column(encoder: Encoder, x: Features) -> Values:
+def label_column(encoder: Encoder, x: Features) -> Values:
     if isinstance(x, pd.DataFrame | Mapping) and encoder.label and encoder.label in x:
         return x[encoder.label]
     raise ValueError("y is needed, unless x is a dataset of (x, y) or has the label column.")
@@ -130,9 +133,22 @@ class Labelled:
                 yield rows
 
     def in_memory(self, encoder: Encoder, targets: int | None) -> Rows:
-        if not (batches := list(self.batches(encoder, targets))):
-            raise ValueError("x has no rows.")
-        return Rows.concatenate(batches)
+        return Rows.concatenate(list(self.batches(encoder, targets)))
+
+    def sample(self, encoder: Encoder, targets: int | None, keep_all_up_to: int) -> Rows:
+        """All the rows in their order, or a uniform sample of a dataset that has more."""
+        if not is_dataset(self.x):
+            return self.in_memory(encoder, targets)
+        size = max(keep_all_up_to, rows_per_batch(encoder.columns))
+        rng, kept, lots = randomness.generator(), [], np.empty(0)
+        for rows in self.batches(encoder, targets):
+            kept.append(rows)
+            lots = np.append(lots, rng.random(len(rows)))
+            if len(lots) > size + rows_per_batch(encoder.columns):
+                lowest = np.sort(np.argpartition(lots, size)[:size])
+                kept, lots = [Rows.concatenate(kept)[lowest]], lots[lowest]
+        whole = Rows.concatenate(kept)
+        return whole if len(lots) <= size else whole[np.sort(np.argpartition(lots, size)[:size])]
 
     def _of_dataset(self, encoder: Encoder) -> Iterator[Rows]:
         if self.y is not None or self.weights is not None:
@@ -140,19 +156,19 @@ class Labelled:
         seen = 0
         for features, targets, *weight in dataset_elements(self.x, encoder):
             rows = len(encoded := encoder(features))
-            row_weights = _read_weights(weight[0] if weight else None, rows, seen)
+            row_weights = read_weights(weight[0] if weight else None, rows, seen)
             yield Rows(encoded, read_targets(targets, rows, seen), row_weights)
             seen += rows
 
     def _of_arrays(self, encoder: Encoder) -> Iterator[Rows]:
         x: Features = as_table(self.x)
-        labels = _label_column(encoder, x) if self.y is None else self.y
+        labels = label_column(encoder, x) if self.y is None else self.y
         if scipy.sparse.issparse(x):
             rows, pieces = num_rows(x), (encoder(piece) for piece in dense_pieces(x))
         else:
             whole, step = encoder(x), rows_per_batch(encoder.columns)
             rows, pieces = len(whole), (whole[i : i + step] for i in range(0, len(whole), step))
-        y, weights, seen = read_targets(labels, rows), _read_weights(self.weights, rows), 0
+        y, weights, seen = read_targets(labels, rows), read_weights(self.weights, rows), 0
         for piece in pieces:
             part = slice(seen, seen := seen + len(piece))
             yield Rows(piece, y[part], None if weights is None else weights[part])

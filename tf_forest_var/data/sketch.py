@@ -1,42 +1,86 @@
-"""A small sample of row hashes, by which calibrate knows rows that adapt has seen.
+"""A sample of row hashes, by which calibrate recognises rows that adapt has seen.
 
-It keeps the lowest hashes, so it is the same for any split and order of the rows.
+It keeps the lowest hashes, so it is the same for any split and order of the rows. Values are
+rounded first, so that most hashes survive a trip through a text file.
 """
 
-import numpy as np
-import tensorflow as tf
+import dataclasses
 
+import numpy as np
+
+from tf_forest_var.core.ensemble import Ensemble
+from tf_forest_var.core.packed_forest import Kind
+from tf_forest_var.core.packing import value_of_key
+from tf_forest_var.data.repeats import hashes
 from tf_forest_var.data.rows import Rows
 
 SIZE = 1 << 14
 EMPTY = np.empty(0, np.int64)
+_MOST_COLUMNS = 10
+_NODES_TO_SAMPLE = 1 << 13
+# Keeps the edges of the cells away from round numbers.
+_PHASE = np.float32(0.318)
 
 
-def _hashes(rows: Rows) -> np.ndarray:
-    parts = [tf.fingerprint(rows.x), tf.fingerprint(rows.y.astype(np.float32))]
-    of_x, of_y = (np.asarray(part).view(np.int64)[:, 0] for part in parts)
-    hashes = of_x ^ of_y
-    return hashes if rows.weights is None else hashes[rows.weights > 0]
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """The cells to which the most used columns are rounded."""
+
+    columns: np.ndarray | slice
+    origin: np.ndarray | float = 0.0
+    cells_per_unit: np.ndarray | float = 1.0
+
+    @classmethod
+    def of(cls, ensemble: Ensemble | None) -> "Grid":
+        """Follows the thresholds, which have each column's own scale."""
+        if ensemble is None:
+            return cls(slice(4 * _MOST_COLUMNS))
+        packed = ensemble.packed
+        nodes = packed.nodes[:_NODES_TO_SAMPLE]
+        nodes = nodes[nodes.jump > 0]
+        column_of_node = packed.slot_columns[nodes.slot]
+        uses = np.bincount(column_of_node, minlength=packed.num_columns)
+        columns = np.argsort(-uses, kind="stable")[:_MOST_COLUMNS]
+        # The fewer columns there are, the finer they must be to tell rows apart.
+        cells = 2.0 ** np.clip(40 // len(columns), 6, 18)
+        is_category = ensemble.schema.codes_per_column() > 0
+        origin, step = np.zeros(len(columns), np.float32), np.ones(len(columns))
+        for place, column in enumerate(columns):
+            keys = nodes.payload[(column_of_node == column) & (nodes.kind == Kind.THRESHOLD)]
+            thresholds = value_of_key(keys)
+            thresholds = thresholds[np.isfinite(thresholds)].astype(np.float64)
+            if len(thresholds):
+                low, origin[place], high = np.quantile(thresholds, [0.25, 0.5, 0.75])
+                step[place] = (high - low or abs(high) or 1) / cells
+            elif not is_category[column]:
+                step[place] = 1 / cells
+        return cls(columns, origin, (1 / step).clip(1e-30, 1e30).astype(np.float32))
+
+    def rounded(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """x in cells, and y to about three digits."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            x = np.subtract(np.asarray(rows.x)[:, self.columns], self.origin, dtype=np.float32)
+            x *= self.cells_per_unit
+            x += _PHASE
+            bits = (rows.y.astype(np.float32) + 0).view(np.uint32)
+        # fmax gives every kind of NaN the same bits.
+        x = np.fmax(np.floor(x, out=x), np.float32(-np.inf), out=x)
+        return x, (bits + np.uint32(_PHASE * (1 << 13))) >> 13
+
+    def hashes(self, rows: Rows) -> np.ndarray:
+        x, y = self.rounded(rows)
+        return hashes(x) ^ hashes(y)
+
+    def sketch(self, rows: Rows) -> np.ndarray:
+        found = self.hashes(rows)
+        return merged(EMPTY, found if rows.weights is None else found[rows.weights > 0])
 
 
-def merged(sketch: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    both = np.concatenate([sketch, hashes])
+def merged(sketch: np.ndarray, more: np.ndarray) -> np.ndarray:
+    both = np.concatenate([sketch, more])
     return np.sort(np.partition(both, SIZE)[:SIZE] if len(both) > SIZE else both)
 
 
-def with_rows(sketch: np.ndarray, rows: Rows) -> np.ndarray:
-    return merged(sketch, _hashes(rows))
-
-
-def overlaps(sketch: np.ndarray, rows: Rows) -> bool:
-    """Whether clearly more of the rows are in the sketch than fresh rows would be."""
-    hashes = _hashes(rows)
-    if len(sketch) == SIZE:
-        hashes = hashes[hashes <= sketch[-1]]
-    if not len(hashes) or not len(sketch):
-        return False
-    # Discrete data repeats by chance, about as often as the sketched rows repeat each other.
-    repeats = np.unique(sketch, return_counts=True)[1]
-    chance = repeats[repeats > 1].sum() / len(sketch)
-    noise = np.sqrt(chance * (1 - chance) * (1 / len(hashes) + 2 / len(sketch)))
-    return bool(np.isin(hashes, sketch).mean() > chance + 4 * noise + 0.05)
+def in_range(sketch: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Those of the hashes that the sketch would have kept."""
+    return found[found <= sketch[-1]] if len(sketch) == SIZE else found

@@ -13,10 +13,20 @@ MISSING_INTEGER = np.iinfo(np.int64).min
 _INTEGER_WORD = re.compile(rb"0|-?[1-9][0-9]{0,18}")
 
 
+def _refuse_half_precision(name: str, values: tf.Tensor) -> None:
+    if values.dtype in (tf.float16, tf.bfloat16):
+        raise TypeError(
+            f"{name} is a tensor of {values.dtype.name}, whose rounding sends rows to the wrong "
+            "leaves. Under mixed precision, give the layers and models ahead of this one "
+            'dtype="float32". If the features really have that type, cast them to float32.'
+        )
+
+
 def as_numbers(name: str, values: tf.Tensor) -> tf.Tensor:
     dtype = values.dtype
     if not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
         raise TypeError(f"{name} must hold numbers, got a tensor of {dtype.name}.")
+    _refuse_half_precision(name, values)
     return tf.cast(values, tf.float32)
 
 
@@ -26,6 +36,7 @@ def as_whole_numbers(name: str, values: tf.Tensor) -> tf.Tensor:
         return tf.cast(values, tf.int64)
     if not values.dtype.is_floating:
         raise TypeError(f"{name} must hold integers, got a tensor of {values.dtype.name}.")
+    _refuse_half_precision(name, values)
     is_missing = tf.math.is_nan(values)
     fractions = tf.boolean_mask(values, ~is_missing & (values != tf.round(values)))
     template = f"{name} must hold whole numbers, got \0."

@@ -1,6 +1,7 @@
 """What the stages need from a way of reaching leaves, and how stock ops provide most of it."""
 
 import abc
+import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -12,6 +13,7 @@ from tf_forest_var.core.ensemble import Ensemble
 from tf_forest_var.core.leaf_table import EXACT
 from tf_forest_var.core.moments import Moments
 from tf_forest_var.data.encoding import Encoder
+from tf_forest_var.data.sketch import Grid
 from tf_forest_var.engines.row_blocks import map_row_blocks
 from tf_forest_var.util.types import Array
 
@@ -99,6 +101,10 @@ class Engine(abc.ABC):
         if self.ensemble is None:
             raise ValueError("LeafVariance has leaf indices only, and no trees.")
         return self.ensemble
+
+    @functools.cached_property
+    def grid(self) -> Grid:
+        return Grid.of(self.ensemble)
 
     def with_leaves(self, total: int) -> "Engine":
         """This engine, once statistics have shown how many leaves there are in all."""

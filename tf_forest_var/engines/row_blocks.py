@@ -1,32 +1,45 @@
-"""Bounds the memory of stock-op computations that hold a rows x trees matrix."""
+"""Bounds the memory of stock-op computations that hold many values for each row."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 import tensorflow as tf
 
+X = TypeVar("X")
 T = TypeVar("T")
 
 
-def map_row_blocks(work: Callable[[tf.Tensor], T], x: tf.Tensor, block_rows: int) -> T:
-    """Applies `work` to blocks of rows, and joins its tensors, which have the rows first."""
+def map_row_blocks(work: Callable[[X], T], x: X, block_rows: int) -> T:
+    """Applies `work` to blocks of rows, and joins its results. All tensors have the rows first."""
+    inputs = tf.nest.flatten(x)
+
+    def block(start: int | tf.Tensor) -> list[tf.Tensor]:
+        return [tensor[start : start + block_rows] for tensor in inputs]
+
+    def of_flat(*tensors: tf.Tensor) -> T:
+        return work(tf.nest.pack_sequence_as(x, tensors))
+
     if tf.executing_eagerly():
-        parts = [work(x[i : i + block_rows]) for i in range(0, max(len(x), 1), block_rows)]
+        parts = [of_flat(*block(i)) for i in range(0, max(len(inputs[0]), 1), block_rows)]
         return tf.nest.map_structure(lambda *blocks: tf.concat(blocks, 0), *parts)
 
-    traced = tf.function(work, autograph=False).get_concrete_function(
-        tf.TensorSpec([None, *x.shape[1:]], x.dtype)
-    )
-    examples = tf.nest.flatten(traced.structured_outputs)
-    blocks = tf.maximum((tf.shape(x)[0] + block_rows - 1) // block_rows, 1)
+    specs = [tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for tensor in inputs]
+    traced = tf.function(of_flat, autograph=False).get_concrete_function(*specs)
+    examples, rows = tf.nest.flatten(traced.structured_outputs), tf.shape(inputs[0])[0]
 
-    def step(index: tf.Tensor, arrays: list) -> tuple:
-        results = tf.nest.flatten(traced(x[index * block_rows : (index + 1) * block_rows]))
-        return index + 1, [a.write(index, r) for a, r in zip(arrays, results, strict=True)]
+    def in_a_loop() -> list[tf.Tensor]:
+        blocks = (rows + block_rows - 1) // block_rows
 
-    empty = [
-        tf.TensorArray(e.dtype, blocks, infer_shape=False, element_shape=[None, *e.shape[1:]])
-        for e in examples
-    ]
-    _, full = tf.while_loop(lambda index, _: index < blocks, step, (0, empty))
-    return tf.nest.pack_sequence_as(traced.structured_outputs, [array.concat() for array in full])
+        def step(index: tf.Tensor, arrays: list) -> tuple:
+            results = tf.nest.flatten(traced(*block(index * block_rows)))
+            return index + 1, [a.write(index, r) for a, r in zip(arrays, results, strict=True)]
+
+        empty = [tf.TensorArray(e.dtype, blocks, infer_shape=False) for e in examples]
+        _, full = tf.while_loop(lambda index, _: index < blocks, step, (0, empty))
+        return [array.concat() for array in full]
+
+    # Most calls have one block, for which the loop's own ops would be much of the time.
+    results = tf.cond(rows <= block_rows, lambda: tf.nest.flatten(traced(*inputs)), in_a_loop)
+    for result, example in zip(results, examples, strict=True):
+        result.set_shape(example.shape)
+    return tf.nest.pack_sequence_as(traced.structured_outputs, results)

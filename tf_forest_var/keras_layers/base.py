@@ -9,14 +9,25 @@ import tensorflow as tf
 
 from tf_forest_var.data.rows import Labelled
 from tf_forest_var.engines.base import Engine
-from tf_forest_var.keras_layers.saving import Outline, Tracked, is_writing_keras_file
+from tf_forest_var.keras_layers.saving import (
+    Outline,
+    Tracked,
+    is_in_keras_export,
+    is_writing_keras_file,
+)
 from tf_forest_var.keras_layers.settings import Settings
 from tf_forest_var.model import compression, storage
+from tf_forest_var.model.distribution import Distribution
 from tf_forest_var.model.estimator import Estimator
 from tf_forest_var.model.header import FORMAT_VERSION, check_version
 from tf_forest_var.model.outputs import available
+from tf_forest_var.model.predictor import Predictor
 from tf_forest_var.sources.base import Source
+from tf_forest_var.stages import calibration
 from tf_forest_var.stages.base import Context
+from tf_forest_var.stages.calibration.folds import Folds
+from tf_forest_var.stages.calibration.options import Bounds, Options
+from tf_forest_var.stages.calibration.record import Calibration
 from tf_forest_var.util import checks
 from tf_forest_var.util.types import Examples, Features, Values, Verbose
 
@@ -141,17 +152,73 @@ class VarianceLayer(Layer):
         y: Values | None = None,
         *,
         coverage: float = 0.9,
+        held_out: bool = False,
+        cv: Folds | None = None,
+        groups: Values | None = None,
+        bounds: Bounds = "auto",
+        quantiles: float | Sequence[float] | None = None,
         sample_weight: Values | None = None,
+        verbose: Verbose = "auto",
     ) -> Self:
-        """Adds `calibrated_mean`, `calibrated_variance`, `lower` and `upper`."""
+        """Fits prediction intervals and the predictive distribution to honest residuals.
+
+        It adds the outputs `calibrated_mean`, `calibrated_variance`, `lower` and `upper`, and
+        makes `distribution` work. Where it cannot tell which residuals are honest, it says so.
+
+        Args:
+            x: The training set or held-out rows, as for `adapt`.
+            y: `[rows]` or `[rows, targets]`.
+            coverage: How often `y` is to lie from `lower` to `upper`.
+            held_out: Declares that the model never saw these rows.
+            cv: Refits the model on folds: their number, a scikit-learn splitter such as
+                `TimeSeriesSplit()`, or pairs of training and test row numbers.
+            groups: A label for each row, such as its patient or shop. Intervals then hold for new
+                groups. `np.arange(rows)` declares repeated rows to be independent.
+            bounds: The least and greatest value of any quantile, as `(low, high)` or None. "auto"
+                floors at 0 if no y is negative, and clips at an extreme that many rows share.
+            quantiles: Levels for the further output `quantiles`.
+            sample_weight: The weights that the model was trained with.
+            verbose: 1 shows the progress of refitting, 0 does not, and "auto" does on a terminal.
+
+        Returns:
+            The layer.
+
+        Example:
+            >>> layer.calibrate(x_train, y_train, coverage=0.8, groups=patient)
+        """
+        options = Options(coverage, held_out, cv, groups, bounds, quantiles, verbose)
         with checks.value_errors():
-            self.estimator.calibrate(Labelled(x, y, sample_weight), coverage)
+            self.estimator.calibrate(Labelled(x, y, sample_weight), options)
         return self
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """Which residuals `calibrate` used, with the coverage and the bounds. None before it."""
+        statistics = self.estimator.state.current()
+        return (
+            calibration.STAGE.describe(statistics)
+            if calibration.STAGE in statistics.stages
+            else None
+        )
+
+    def distribution(self, x: Features) -> Distribution:
+        """The predictive distribution of y in each row. It needs `calibrate`.
+
+        Args:
+            x: Features, as the layer takes them.
+
+        Returns:
+            An object with the methods `quantile`, `interval`, `cdf` and `sample`.
+
+        Example:
+            >>> chance_of_delay = 1 - layer.distribution(flights).cdf(15)
+        """
+        return Distribution(self._predictor(), x, self._output_dtype)
 
     def _keys(self) -> Sequence[str]:
         if self._outline:
             return self.settings.outputs or list(self._outline.shapes)
-        return available(self.estimator.state.current().stages, self.settings.outputs)
+        return available(self.estimator.state.current().outputs, self.settings.outputs)
 
     @tf.autograph.experimental.do_not_convert
     def __call__(
@@ -185,7 +252,14 @@ class VarianceLayer(Layer):
         selected = keys.split() if keys else self.settings.outputs
         if self._outline and not tf.executing_eagerly():
             return self._outline.placeholders(selected, self._output_dtype)
-        return self.estimator.predictor().outputs(inputs, selected, self._output_dtype)
+        return self._predictor().outputs(inputs, selected, self._output_dtype)
+
+    def _predictor(self) -> Predictor:
+        estimator = self.estimator
+        if not tf.executing_eagerly() and is_in_keras_export():
+            portable = estimator.frozen(native=False).predictor
+            estimator.use_in_graph(tf.compat.v1.get_default_graph(), portable)
+        return estimator.predictor()
 
     def get_weights(self) -> list[np.ndarray]:
         """Returns the statistics, which `set_weights` puts into a layer of the same model."""
@@ -213,9 +287,7 @@ class VarianceLayer(Layer):
         config["format_version"] = FORMAT_VERSION
         statistics = self.estimator.state.current()
         if is_writing_keras_file():
-            shape = [statistics.targets] if statistics.targets > 1 else []
-            keys = (key for stage in statistics.stages for key in stage.outputs)
-            return config | {"output_shapes": dict.fromkeys(keys, shape)}
+            return config | {"output_shapes": statistics.output_shapes()}
         blobs = dict(storage.as_blobs(self.estimator.context, statistics))
         return config | {"state": compression.to_text(blobs)}
 

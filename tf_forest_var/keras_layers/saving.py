@@ -3,7 +3,8 @@
 import dataclasses
 import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import FrameType, ModuleType
 
 import tensorflow as tf
 
@@ -25,31 +26,41 @@ class Tracked(tf.Module):
         self.routing = list(estimator.context.engine.resources)
 
 
-def is_writing_keras_file() -> bool:
-    """Whether a config is being made for a `.keras` file, whose weights will hold the state.
+def _caller_among(functions_of: Callable[[ModuleType], list[Callable]]) -> FrameType | None:
+    """Finds one of Keras's public functions among the callers.
 
-    Keras calls the same `get_config` for that as for a config that must stand alone, and tells
-    the layer nothing. So this looks for Keras's public saving functions among the callers. Where
-    it finds none, the state is stored twice and the file still loads.
+    Keras tells a layer neither what its config is wanted for, nor that it is being exported.
     """
     packages = [sys.modules[name] for name in ("keras", "tf_keras") if sys.modules.get(name)]
-    saves = {inspect.unwrap(package.saving.save_model).__code__ for package in packages}
-    pickles = {package.Model.__reduce__.__code__ for package in packages}
+    codes = {inspect.unwrap(f).__code__ for package in packages for f in functions_of(package)}
     frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_code in saves:
-            return str(frame.f_locals.get("filepath")).endswith(".keras")
-        if frame.f_code in pickles:
-            return True
+    while frame is not None and frame.f_code not in codes:
         frame = frame.f_back
-    return False
+    return frame
+
+
+def is_writing_keras_file() -> bool:
+    """Whether the config goes into a `.keras` archive, whose weights will hold the state.
+
+    Were this to miss a case, the state would be stored twice, and the file would still load.
+    """
+    caller = _caller_among(lambda keras: [keras.saving.save_model, keras.Model.__reduce__])
+    # A model's pickle is such an archive too, and has no path.
+    return caller is not None and str(caller.f_locals.get("filepath", ".keras")).endswith(".keras")
+
+
+def is_in_keras_export() -> bool:
+    """Whether Keras is tracing a model for serving, where custom ops would not load."""
+    return bool(
+        _caller_among(lambda keras: [keras.Model.export, keras.export.ExportArchive.write_out])
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class Outline:
     """What Keras needs to rebuild a model around a layer, before it loads the layer's weights."""
 
-    shapes: dict[str, list[int | None]]  # Of each output, without the batch axis.
+    shapes: dict[str, list[int]]  # Of each output, without the batch axis.
 
     def placeholders(self, keys: Sequence[str] | None, dtype: tf.DType) -> dict[str, tf.Tensor]:
         return {

@@ -1,6 +1,7 @@
 """Combines the shards of several workers under MultiWorkerMirroredStrategy."""
 
 import io
+import zlib
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -8,7 +9,7 @@ import tensorflow as tf
 
 from tf_forest_var.core.moments import Moments
 from tf_forest_var.engines.base import Engine
-from tf_forest_var.stages.shard import Shard
+from tf_forest_var.stages.shard import Record, Shard
 
 
 def _current_workers() -> tf.distribute.Strategy | None:
@@ -76,7 +77,7 @@ def combine(strategy: tf.distribute.Strategy, engine: Engine, read: Callable[[],
     except Exception as error:
         _exchange(strategy, {"error": str(error)})  # The others are waiting.
         raise
-    sent = {"forest": engine.fingerprint, "sketch": own.sketch}
+    sent = {"forest": engine.fingerprint, "sketch": own.sketch, "record": own.record}
     messages = _exchange(strategy, sent | (vars(own.moments) if own.moments else {}))
 
     whole, seen = Shard(), set()
@@ -89,11 +90,14 @@ def combine(strategy: tf.distribute.Strategy, engine: Engine, read: Callable[[],
             raise ValueError(f"Worker {worker} has another forest. Load the same model on all.")
         if "count" in message:
             moments = Moments(message["count"], message["mean"], message["deviations"])
-            if (rows := message["sketch"].tobytes()) and rows in seen:
+            shard = Shard(moments, message["sketch"], Record(*message["record"].tolist()))
+            # A sketch of discrete rows can be all one hash, so the leaves must agree too.
+            rows = shard.sketch.tobytes(), zlib.crc32(moments.count.data)
+            if moments.count.any() and rows in seen:
                 raise ValueError(
                     f"Worker {worker} read the same rows as another, which would count them twice. "
                     "Give each its own part of x, with dataset.shard for example."
                 )
             seen.add(rows)
-            whole = whole.merged(Shard(moments, message["sketch"]))
+            whole = whole.merged(shard)
     return whole

@@ -1,20 +1,23 @@
 """Everything that a layer does, free of either Keras. A call that fails changes nothing."""
 
+import dataclasses
 import weakref
 from collections.abc import Mapping
 
 import tensorflow as tf
 
-from tf_forest_var.data import sketch
 from tf_forest_var.data.rows import Labelled
 from tf_forest_var.engines.base import Engine
 from tf_forest_var.model import distribute, outputs
+from tf_forest_var.model.frozen import Frozen
 from tf_forest_var.model.header import Header
 from tf_forest_var.model.predictor import Predictor
 from tf_forest_var.model.state import LiveTables, State
 from tf_forest_var.model.statistics import Statistics
-from tf_forest_var.stages import STAGES, calibration, exact
+from tf_forest_var.stages import STAGES, exact
 from tf_forest_var.stages.base import Adaptation, AdaptOption, Context
+from tf_forest_var.stages.calibration import procedure
+from tf_forest_var.stages.calibration.options import Options
 from tf_forest_var.stages.shard import Shard, accumulate
 from tf_forest_var.util import checks
 from tf_forest_var.util.progress import check_verbose
@@ -61,6 +64,9 @@ class Estimator:
         """Calls that are traced into this graph, however deep in a model, use this predictor."""
         self._for_graph[graph] = predictor
 
+    def frozen(self, native: bool) -> Frozen:
+        return Frozen(outside_any_scope(self.predictor), native)
+
     def _read_shard(self, examples: Labelled, verbose: Verbose) -> Shard:
         engine, workers = self.engine, self._home.workers()
 
@@ -88,7 +94,7 @@ class Estimator:
         rows = examples.in_memory(engine.encoder, engine.targets)
         adaptation = Adaptation(engine, source, rows, "in_bag" in chosen, verbose)
         if adaptation.in_bag:
-            shard = Shard(adaptation.bags.moments, sketch.with_rows(sketch.EMPTY, rows), True)
+            shard = Shard.of(engine, rows, adaptation.bags.moments)
         else:
             shard = accumulate(engine, [rows], verbose)
         tables = exact.STAGE.fit(self.context, shard)
@@ -104,11 +110,6 @@ class Estimator:
             if current.stages and (shard.moments is None or not shard.moments.count.any()):
                 return
             earlier = exact.shard_of(current) if current.stages else Shard()
-            if earlier.in_bag or shard.in_bag:
-                raise ValueError(
-                    "Moments from in_bag=True count each tree's own draws, so no rows can be added "
-                    "to them. Call adapt without in_bag first."
-                )
             self.state.replace(exact.STAGE.fit(self.context, earlier.merged(shard)))
 
     def update(self, examples: Labelled, verbose: Verbose) -> None:
@@ -124,19 +125,17 @@ class Estimator:
             raise ValueError("other has no statistics yet. Call its adapt first.")
         self._add(exact.shard_of(statistics))
 
-    def calibrate(self, examples: Labelled, coverage: float) -> None:
-        coverage = checks.fraction("coverage", coverage)
+    def calibrate(self, examples: Labelled, options: Options) -> None:
         distribute.refuse(self._home.workers(), "calibrate")
         with self.state.lock:
-            current, engine = self.state.current(), self.engine
-            outputs.available(current.stages, None)
-            rows = examples.in_memory(engine.encoder, current.targets)
-            fitted = calibration.fit(
-                engine,
-                self.context.source,
-                current["leaf_table"],
-                current["row_sketch"],
-                rows,
-                coverage,
-            )
-            self.state.replace(current.tensors | fitted)
+            current = self.state.current()
+            outputs.available(current.outputs, None)
+            context = dataclasses.replace(self.context, engine=self.engine)
+            encoder, source = context.engine.encoder, context.source
+            if options.cv is None and options.groups is None:
+                # More rows than the training set has are held out, so a sample of them will do.
+                most = source.training_rows if source and not options.held_out else 0
+                rows = examples.sample(encoder, current.targets, most)
+            else:
+                rows = examples.in_memory(encoder, current.targets)
+            self.state.replace(current.tensors | procedure.fit(context, current, rows, options))

@@ -3,11 +3,21 @@
 import base64
 import io
 import zlib
+from collections.abc import Mapping
 
 import numpy as np
+import tensorflow as tf
 
 from tf_forest_var.model.header import Header
+from tf_forest_var.stages import shard
 from tf_forest_var.stages.base import Arrays, Context
+from tf_forest_var.stages.calibration import basis
+from tf_forest_var.stages.calibration.curves import Curves
+from tf_forest_var.stages.calibration.levels import interval_levels
+from tf_forest_var.stages.calibration.provenance import Method
+from tf_forest_var.stages.calibration.record import Record
+from tf_forest_var.stages.calibration.support import FAR, Support
+from tf_forest_var.stages.exact import leaf_table, moments_of
 from tf_forest_var.util.types import Array
 
 # In the order of get_weights.
@@ -18,7 +28,7 @@ WEIGHTS = (
     *("calibration_table", "calibration_curves", "coverage"),
 )
 # A checkpoint matches variables by key, so the tables that replaced these keep their keys.
-CHECKPOINT_KEYS: dict[str, str] = {}
+CHECKPOINT_KEYS = {"row_record": "in_bag", "calibration_record": "coverage"}
 
 
 def from_text(text: str) -> Arrays:
@@ -35,8 +45,41 @@ def header(words: np.ndarray, context: Context) -> np.ndarray:
     return Header(int(words[1]), context.ddof, context.shrinkage).words()
 
 
-def tables(old: Arrays, context: Context) -> dict[str, Array]:
-    new: dict[str, Array] = dict(old)
-    if "calibration_table" in old:
-        new["calibration_table"] = np.hsplit(old["calibration_table"], 2)[1]
+def _curves(flat: np.ndarray) -> np.ndarray:
+    """Format 1 had the interval's two curves alone, in units of the calibrated deviation."""
+    (floor,), starts, slopes, coefficients = np.split(flat, [1, 11, 21])
+    (u_starts, mean_starts), (u_slopes, mean_slopes) = starts.reshape(2, -1), slopes.reshape(2, -1)
+    origin, none = mean_starts[0], np.zeros(basis.RAMPS)
+    knots = (
+        np.stack([mean_starts - origin, u_starts, none]),
+        np.stack([mean_slopes, u_slopes, none]),
+    )
+    rows = coefficients.reshape(3, -1)
+    log_variance, *ends = (basis.coefficients(*np.split(row, [2 + basis.RAMPS])) for row in rows)
+    return Curves(
+        basis.Basis.of_knots(floor, origin, *knots),
+        Support.between(-FAR, FAR),
+        offset=np.zeros(1),
+        bias_weight=np.ones(1),
+        follows_mean=np.ones(1),
+        main=basis.served(np.stack([log_variance, log_variance / 2, *ends])),
+        of_levels=basis.served(np.stack(ends)),
+    ).flat()
+
+
+def tables(old: Mapping[str, tf.Tensor], context: Context) -> dict[str, Array]:
+    new = dict(old)
+    if "in_bag" in old:
+        # Its row hashes were made another way, so nothing is known of the rows that adapt saw.
+        new["row_record"] = np.array(shard.Record(in_bag=int(new.pop("in_bag")[0])), np.int64)
+    if "coverage" in old:
+        exact, new["calibration_table"] = tf.split(old["calibration_table"], 2, axis=1)
+        if not np.allclose(exact, leaf_table(context, moments_of(old)), rtol=1e-9, atol=0):
+            raise ValueError("it was calibrated under another ddof or shrinkage than this layer's")
+        new["calibration_curves"] = np.stack(
+            [_curves(row) for row in np.asarray(old["calibration_curves"])]
+        )
+        coverage = float(new.pop("coverage")[0])
+        record = Record(coverage, Method.UNKNOWN, 0, 0, interval_levels(coverage), np.empty(0))
+        new["calibration_record"] = record.flat()
     return new

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 
 from tf_forest_var.stages import STAGES
-from tf_forest_var.stages.base import Stage
 
 STAGE_OF = {key: stage for stage in STAGES for key in stage.outputs}
 
@@ -17,14 +16,15 @@ def check_selection(outputs: object) -> tuple[str, ...] | None:
     return tuple(dict.fromkeys(map(str, keys)))
 
 
-def available(stages: Sequence[Stage], selected: Sequence[str] | None) -> Sequence[str]:
-    """The selected keys, which the fitted `stages` must give, or else all that they give."""
-    if not stages:
+def available(ready: Sequence[str], selected: Sequence[str] | None) -> Sequence[str]:
+    """The selected keys, which must be ready, or else all that are."""
+    if not ready:
         raise RuntimeError("The layer has no statistics yet. Call adapt(x, y) first.")
     for key in selected or ():
-        if STAGE_OF[key] not in stages:
+        if key not in ready:
+            check_selection([key])
             raise RuntimeError(
-                f"The output {key!r} needs {STAGE_OF[key].fitted_by}, called after the last "
+                f"The output {key!r} needs {STAGE_OF[key].how_to_get(key)}, called after the last "
                 "change to the layer's statistics."
             )
-    return selected or [key for stage in stages for key in stage.outputs]
+    return selected or ready

@@ -1,16 +1,16 @@
 """Computes a layer's outputs with a given engine and tables."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import scipy.sparse
 import tensorflow as tf
 
 from tf_forest_var.data.rows import dense_pieces
-from tf_forest_var.engines.base import Engine, TableReader, as_output
+from tf_forest_var.engines.base import Engine, TableReader
 from tf_forest_var.model import outputs
 from tf_forest_var.model.statistics import Statistics
-from tf_forest_var.stages.base import Batch
+from tf_forest_var.stages.base import Batch, Stage
 from tf_forest_var.util.types import Features
 
 
@@ -19,26 +19,31 @@ class Predictor:
     engine: Engine
     statistics: Statistics
     tables: TableReader  # Those statistics, or the variables that hold them.
+    # Is told of each call's inputs, so that an export can ask more about the same rows.
+    on_call: Callable[[Features], None] | None = None
+
+    def batch(self, inputs: Features, stages: Collection[Stage]) -> Batch:
+        """Encodes rows, to be walked with the one table that serves all these stages."""
+        walked = "leaf_table"
+        for stage in self.statistics.stages:
+            walked = stage.walks if stage.walks and stage in stages else walked
+        x = self.engine.encoder(inputs)
+        return Batch(self.engine, x, self.tables, self.statistics.targets, walked)
 
     def outputs(
         self, inputs: Features, selected: Sequence[str] | None, dtype: tf.DType
     ) -> dict[str, tf.Tensor]:
         """Does only the work that the selected keys need."""
-        keys = outputs.available(self.statistics.stages, selected)
-        if not scipy.sparse.issparse(inputs):
-            return self._of_encoded(self.engine.encoder(inputs), keys, dtype)
-        parts = [self.outputs(piece.toarray(), keys, dtype) for piece in dense_pieces(inputs)]
-        return {key: tf.concat([part[key] for part in parts], 0) for key in keys}
-
-    def _of_encoded(
-        self, x: tf.Tensor, keys: Sequence[str], dtype: tf.DType
-    ) -> dict[str, tf.Tensor]:
-        fitted, targets = self.statistics.stages, self.statistics.targets
+        keys = outputs.available(self.statistics.outputs, selected)
+        if self.on_call:
+            self.on_call(inputs)
+        if scipy.sparse.issparse(inputs):
+            parts = [self.outputs(piece.toarray(), keys, dtype) for piece in dense_pieces(inputs)]
+            return {key: tf.concat([part[key] for part in parts], 0) for key in keys}
         needed = {outputs.STAGE_OF[key] for key in keys}
-        walked = [s.walks for s in fitted if s.walks and (s in needed or s is fitted[0])][-1]
-        batch, results = Batch(self.engine, x, self.tables, targets, walked), {}
+        batch, results = self.batch(inputs, needed), {}
         # Last stage first: they need the walk's sums in float64, and the exact stage takes either.
-        for stage in reversed(fitted):
+        for stage in reversed(self.statistics.stages):
             if stage in needed:
                 results.update(stage.compute(batch, keys, dtype))
-        return {key: as_output(results[key], targets, dtype) for key in keys}
+        return {key: results[key] for key in keys}

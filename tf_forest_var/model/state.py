@@ -28,7 +28,7 @@ class State:
     def __init__(self, context: Context) -> None:
         self.lock = threading.RLock()
         self._context = context
-        self._current = Statistics({})
+        self._current = Statistics(context.engine, {})
         self.variables = {name: new_variable(name, _absent(name)) for name in TABLES}
         self.header = new_variable("header", self.live_header(self._current))
 
@@ -65,7 +65,7 @@ class State:
 
     def replace(self, tables: Mapping[str, Array]) -> None:
         with self.lock, tf.init_scope(), tf.device(kernel_device()):
-            old, new = self._current, Statistics(tables)
+            old, new = self._current, Statistics(self._context.engine, tables)
             try:
                 self._install(new)
             except BaseException:  # Ctrl-C too.

@@ -117,7 +117,7 @@ class Stored:
         Header.of(context).require_same(header, "The stored statistics are")
         with _reporting_damage():
             if self._version == 1:
-                tables = migration.tables(_views(tables), context)
+                tables = migration.tables(tables, context)
             return _checked_and_restored(context, tables)
 
 
@@ -137,7 +137,7 @@ def _checked_and_restored(context: Context, tables: dict[str, Array]) -> dict[st
     for stage in stages:
         for name, shape in stage.shapes(engine, targets, _views(tables)).items():
             _check_table(name, np.asarray(tables[name]), stage.tables[name], shape)
-        restored = stage.restored(context, _views(tables))
+        restored = stage.restored(context, tables)
         tables |= {name: tf.convert_to_tensor(table) for name, table in restored.items()}
         del restored
     return tables

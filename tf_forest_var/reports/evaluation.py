@@ -1,161 +1,136 @@
-"""Scores a layer's error bars against the truth."""
+"""Runs a layer on labelled rows, to score its error bars."""
 
-import dataclasses
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 import numpy as np
+import scipy.special
 import scipy.stats
+import tensorflow as tf
 
-from tf_forest_var.data.rows import dataset_elements, is_dataset, read_targets
+from tf_forest_var.data.containers import as_table
+from tf_forest_var.data.repeats import group_labels
+from tf_forest_var.data.rows import (
+    dataset_elements,
+    is_dataset,
+    label_column,
+    read_targets,
+    read_weights,
+)
 from tf_forest_var.keras_layers.base import VarianceLayer
+from tf_forest_var.model.distribution import has_distribution
 from tf_forest_var.reports import presentation
-from tf_forest_var.reports.presentation import PerTarget, per_target
-from tf_forest_var.stages import calibration
-from tf_forest_var.util import checks
-from tf_forest_var.util.types import Examples, Values
+from tf_forest_var.reports.scores import LEVELS, Evaluation, Scored
+from tf_forest_var.stages.calibration.levels import interval_levels
+from tf_forest_var.util import checks, randomness
+from tf_forest_var.util.types import Examples, Features, Values
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+# The CRPS is twice the pinball loss, averaged over all levels.
+_CRPS_LEVELS = (np.arange(100) + 0.5) / 100
+_LEVELS_PER_PASS = 25
 
-_BINS = 5
+
+def _crps(quantiles: np.ndarray, y: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    gap = y[:, None] - quantiles
+    return 2 * np.sum(gap * (levels[:, None] - (gap < 0)), axis=1) / len(_CRPS_LEVELS)
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class Evaluation(presentation.Report):
-    """Arrays are `[rows, targets]`, and figures are per target."""
+def _of_distribution(layer: VarianceLayer, x: Features, y: np.ndarray) -> list[np.ndarray]:
+    distribution, (rows, targets) = layer.distribution(x), y.shape
 
-    y: np.ndarray
-    mean: np.ndarray
-    variance: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    nominal_coverage: float
-    is_calibrated: bool
+    def quantiles(levels: np.ndarray) -> np.ndarray:
+        return distribution.quantile(levels).numpy().reshape(rows, len(levels), targets)
 
-    @property
-    def rmse(self) -> PerTarget:
-        return per_target(np.sqrt(np.mean((self.y - self.mean) ** 2, axis=0)))
+    passes = _CRPS_LEVELS.reshape(-1, _LEVELS_PER_PASS)
+    crps = np.sum([_crps(quantiles(levels), y, levels) for levels in passes], axis=0)
+    # Just below y, yet not subnormal, which TensorFlow would take for 0.
+    below = y - np.maximum(np.spacing(abs(y)), np.finfo(float).tiny)
+    cdf = distribution.cdf(np.stack([below, y], axis=1)).numpy().reshape(rows, 2, targets)
+    # Within a point mass any level is as right as another.
+    pit = cdf[:, 0] + randomness.generator().random(y.shape) * (cdf[:, 1] - cdf[:, 0])
+    return [quantiles(LEVELS), crps, pit]
 
-    @property
-    def nll(self) -> PerTarget:
-        """The mean Gaussian negative log-likelihood: infinite if a variance of 0 was wrong."""
-        deviation = np.sqrt(np.maximum(self.variance, np.finfo(float).tiny))
-        with np.errstate(over="ignore"):
-            return per_target(-scipy.stats.norm.logpdf(self.y, self.mean, deviation).mean(axis=0))
 
-    @property
-    def _covered(self) -> np.ndarray:
-        return (self.lower <= self.y) & (self.y <= self.upper)
+def _of_gaussian(mean: np.ndarray, variance: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+    deviation = np.sqrt(np.maximum(variance, np.finfo(float).tiny))
+    z = ((y - mean) / deviation).clip(-40, 40)
+    pit = scipy.special.ndtr(z)
+    crps = (y - mean) * (2 * pit - 1) + deviation * (2 * scipy.stats.norm.pdf(z) - np.pi**-0.5)
+    return [mean[:, None] + deviation[:, None] * scipy.special.ndtri(LEVELS)[:, None], crps, pit]
 
-    @property
-    def coverage(self) -> PerTarget:
-        return per_target(self._covered.mean(axis=0))
 
-    def _coverage_by(self, values: np.ndarray) -> np.ndarray:
-        ordered = np.take_along_axis(self._covered, values.argsort(axis=0, kind="stable"), axis=0)
-        bins = np.array([b.mean(axis=0) for b in np.array_split(ordered, min(_BINS, len(ordered)))])
-        return bins[:, 0] if bins.shape[1] == 1 else bins
-
-    @property
-    def coverage_by_variance(self) -> np.ndarray:
-        """In each fifth of the predicted variance, from low to high."""
-        return self._coverage_by(self.variance)
-
-    @property
-    def coverage_by_mean(self) -> np.ndarray:
-        return self._coverage_by(self.mean)
-
-    @property
-    def width(self) -> PerTarget:
-        return per_target(np.mean(self.upper - self.lower, axis=0))
-
-    @property
-    def interval_score(self) -> PerTarget:
-        """The width, plus 2 / (1 − coverage) times the distance by which y is missed."""
-        miss = np.abs(self.y - np.clip(self.y, self.lower, self.upper)).mean(axis=0)
-        return self.width + per_target(2 / (1 - self.nominal_coverage) * miss)
-
-    def __str__(self) -> str:
-        rows = [
-            ("RMSE", self.rmse),
-            ("NLL", self.nll),
-            ("coverage", self.coverage, ".1%"),
-            ("width", self.width),
-            ("interval score", self.interval_score),
+def _score(
+    layer: VarianceLayer, x: Features, truth: Values, weights: Values | None, coverage: float
+) -> Scored:
+    calibration = layer.calibration
+    keys = ("calibrated_mean", "calibrated_variance") if calibration else ("mean", "variance")
+    served = tf.as_dtype(layer.settings.dtype)
+    mean, variance, *bounds = presentation.outputs_of(
+        layer, x, (*keys, "lower", "upper") if calibration else keys, served
+    )
+    y, row_weights = read_targets(truth, len(mean)), read_weights(weights, len(mean))
+    if y.shape != mean.shape:
+        raise ValueError(f"y must have {mean.shape[1]} targets, got {y.shape[1]}.")
+    if not calibration:
+        bounds = [
+            mean + z * np.sqrt(variance) for z in scipy.special.ndtri(interval_levels(coverage))
         ]
-        targets = self.y.shape[1]
-        for name, bins in (
-            ("variance", self.coverage_by_variance),
-            ("mean", self.coverage_by_mean),
-        ):
-            for target, shares in enumerate(bins.reshape(-1, targets).T):
-                suffix = f", target {target}" if targets > 1 else ""
-                rows.append((f"coverage by fifth of {name}{suffix}", shares, ".1%"))
-        kind = "Calibrated" if self.is_calibrated else "Uncalibrated Gaussian"
-        title = f"{kind} {self.nominal_coverage * 100:g}% intervals, on {len(self.y):,} rows"
-        return presentation.table(title, rows)
+    elif coverage != calibration.coverage:
+        bounds = [
+            np.reshape(end, y.shape).astype(float)
+            for end in layer.distribution(x).interval(coverage)
+        ]
+    is_whole = has_distribution(layer.estimator.predictor())
+    scores = _of_distribution(layer, x, y) if is_whole else _of_gaussian(mean, variance, y)
+    weight = np.ones(len(y)) if row_weights is None else row_weights
+    return Scored._make([y, weight, mean, variance, *bounds, *scores])
 
-    def plot(self, target: int = 0) -> "Figure":
-        """Draws a reliability diagram and the intervals, and returns the Matplotlib figure."""
-        presentation.check_target(target, self.y.shape[1])
-        arrays = (self.y, self.mean, self.variance, self.lower, self.upper, self._covered)
-        y, mean, variance, lower, upper, covered = (array[:, target] for array in arrays)
-        figure, (reliability, intervals) = presentation.figure(2)
 
-        levels = np.linspace(0.02, 0.98, 49)
-        reach = scipy.stats.norm.ppf((1 + levels) / 2)
-        observed = [np.mean(np.abs(y - mean) <= z * np.sqrt(variance)) for z in reach]
-        reliability.plot([0, 1], [0, 1], color="black", linewidth=1, label="ideal")
-        reliability.plot(levels, observed, label="Gaussian, from the variance")
-        reliability.plot(self.nominal_coverage, covered.mean(), "o", label="the interval")
-        reliability.set(title="Reliability", xlabel="nominal coverage", ylabel="observed coverage")
-        reliability.legend()
-
-        shown = presentation.some_rows(len(y), 150)
-        shown = shown[np.argsort(mean[shown])]
-        places = np.arange(len(shown))
-        intervals.vlines(places, lower[shown], upper[shown], alpha=0.5, label="interval")
-        for which, colour, label in ((covered, "black", "covered"), (~covered, "red", "missed")):
-            at = which[shown]
-            intervals.scatter(places[at], y[shown][at], s=8, color=colour, label=label, zorder=3)
-        intervals.set(title="Intervals", xlabel="rows, by predicted mean", ylabel="y")
-        intervals.legend()
-        return figure
+def _batches(
+    layer: VarianceLayer, x: Examples, y: Values | None, weights: Values | None
+) -> Iterator[tuple]:
+    encoder = layer.estimator.engine.encoder
+    if not is_dataset(x):
+        yield (table := as_table(x)), label_column(encoder, table) if y is None else y, weights
+    elif y is None and weights is None:
+        yield from ((*batch, None)[:3] for batch in dataset_elements(x, encoder))
+    else:
+        raise ValueError("With a dataset as x, y and sample_weight come from its elements.")
 
 
 def evaluate(
-    layer: VarianceLayer, x: Examples, y: Values | None = None, *, coverage: float | None = None
+    layer: VarianceLayer,
+    x: Examples,
+    y: Values | None = None,
+    *,
+    coverage: float | None = None,
+    sample_weight: Values | None = None,
+    groups: Values | None = None,
 ) -> Evaluation:
-    """Scores the calibrated outputs, or else Gaussian intervals from `mean` and `variance`.
+    """Scores what the layer serves: its calibrated outputs, or else a Gaussian from `variance`.
 
     Args:
         layer: An adapted layer.
-        x: Rows that nothing was fitted on, or a `tf.data.Dataset` of `(x, y)`.
+        x: Rows that nothing was fitted on, or a `tf.data.Dataset` of `(x, y[, weight])`.
         y: Their true values.
-        coverage: Of an uncalibrated layer's intervals, 0.9 by default.
+        coverage: Of the intervals. By default the calibrated one, or else 0.9.
+        sample_weight: How much each row counts in the figures.
+        groups: A label for each row. The report then has figures for each segment too.
+
+    Returns:
+        A report that prints as a table, and has the methods `plot` and `plot_fan`.
+
+    Example:
+        >>> report = tfv.evaluate(layer, x_test, y_test, groups=x_test["region"])
+        >>> report.coverage, report.crps, report.by_group
     """
     layer = presentation.check_layer(layer)
-    statistics = layer.estimator.state.current()
-    is_calibrated = calibration.STAGE in statistics.stages
-    level = float(statistics["coverage"][0]) if is_calibrated else 0.9
-    if coverage is not None and checks.fraction("coverage", coverage) != level:
-        if is_calibrated:
-            raise ValueError(f"coverage is {coverage}, but the layer was calibrated for {level}.")
-        level = coverage
-
-    if is_dataset(x) == (y is not None):
-        raise ValueError("y must be given, unless x is a dataset of (x, y).")
-    batches = dataset_elements(x, layer.estimator.engine.encoder) if is_dataset(x) else [(x, y)]
-    parts = []
-    for features, truth, *_ in batches:
-        keys = calibration.STAGE.outputs if is_calibrated else ("mean", "variance")
-        outputs = presentation.outputs_of(layer, features, keys)
-        parts.append([read_targets(truth, len(outputs[0])), *outputs])
-    if not sum(len(part[0]) for part in parts):
-        raise ValueError("x has no rows.")
-    truth, mean, variance, *bounds = map(np.concatenate, zip(*parts, strict=True))
-    if truth.shape != mean.shape:
-        raise ValueError(f"y must have {mean.shape[1]} targets, got {truth.shape[1]}.")
-    reach = scipy.stats.norm.ppf((1 + level) / 2) * np.sqrt(variance)
-    lower, upper = bounds or (mean - reach, mean + reach)
-    return Evaluation(truth, mean, variance, lower, upper, level, is_calibrated)
+    calibration = layer.calibration
+    default = calibration.coverage if calibration else 0.9
+    level = default if coverage is None else checks.fraction("coverage", coverage)
+    batches = _batches(layer, x, y, sample_weight)
+    parts = [_score(layer, features, truth, weights, level) for features, truth, weights in batches]
+    if not any(part.weight.any() for part in parts):
+        raise ValueError("x has no rows with any weight.")
+    rows = Scored._make(map(np.concatenate, zip(*parts, strict=True)))
+    labels = None if groups is None else group_labels(groups, len(rows.y))
+    return Evaluation(*rows, level, calibration is not None, labels)

@@ -65,9 +65,11 @@ def check_layer(layer: object) -> VarianceLayer:
     return layer
 
 
-def outputs_of(layer: VarianceLayer, x: Features, keys: Sequence[str]) -> list[np.ndarray]:
-    """Float64 `[rows, targets]`, whatever the layer's own `outputs` and `dtype`."""
+def outputs_of(
+    layer: VarianceLayer, x: Features, keys: Sequence[str], dtype: tf.DType = tf.float64
+) -> list[np.ndarray]:
+    """Float64 `[rows, targets]`, as computed in `dtype`, whatever the layer's own `outputs`."""
     with checks.value_errors():
-        outputs = layer.estimator.predictor().outputs(x, keys, tf.float64)
+        outputs = layer.estimator.predictor().outputs(x, keys, dtype)
     targets = layer.estimator.state.current().targets
-    return [outputs[key].numpy().reshape(-1, targets) for key in keys]
+    return [outputs[key].numpy().reshape(-1, targets).astype(float) for key in keys]

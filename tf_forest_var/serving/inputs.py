@@ -6,19 +6,15 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from tf_forest_var.core.schema import Feature
-from tf_forest_var.data.tensor_columns import MISSING_INTEGER
 from tf_forest_var.engines.base import Engine
 from tf_forest_var.util.types import Features
 
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
-_RESERVED = {
-    "self",
-    *map(str.lower, keyword.kwlist),
-}  # TensorFlow passes inputs as keyword arguments.
+# TensorFlow passes inputs as keyword arguments.
+_RESERVED = {"self", *map(str.lower, keyword.kwlist)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,10 +56,10 @@ def model_inputs(model: tf.Module) -> Inputs:
     )
 
 
-def serving_names(names: Sequence[str]) -> dict[str, str]:
+def serving_names(names: Sequence[str], reserved: str = "self") -> dict[str, str]:
     """Maps names to ones that graphs accept. Plain names stay; the order given does not matter."""
     served: dict[str, str] = {}
-    taken = set(_RESERVED)  # In lower case, as TensorFlow compares them.
+    taken = {*_RESERVED, reserved}  # In lower case, as TensorFlow compares them.
     for name in sorted(names):
         if _PLAIN_NAME.fullmatch(name) and name.lower() not in taken:
             served[name] = name
@@ -82,28 +78,10 @@ def serving_names(names: Sequence[str]) -> dict[str, str]:
     return {name: served[name] for name in names}
 
 
-def blank(spec: tf.TensorSpec, rows: int) -> np.ndarray:
-    shape = [rows, *(size or 1 for size in spec.shape[1:])]
-    return (
-        np.full(shape, b"", object)
-        if spec.dtype == tf.string
-        else tf.zeros(shape, spec.dtype).numpy()
-    )
-
-
-def parse_examples(
-    serialized: tf.Tensor, specs: Mapping[str, tf.TensorSpec], *, integers_can_be_absent: bool
-) -> dict[str, tf.Tensor]:
-    """An absent feature is a missing value."""
-
-    def feature(spec: tf.TensorSpec) -> tf.io.FixedLenFeature:
-        shape = spec.shape[1:]
-        if spec.dtype == tf.string:
-            return tf.io.FixedLenFeature(shape, tf.string, tf.fill(shape, ""))
-        if spec.dtype.is_floating:
-            return tf.io.FixedLenFeature(shape, tf.float32, tf.fill(shape, np.nan))
-        absent = tf.fill(shape, np.int64(MISSING_INTEGER)) if integers_can_be_absent else None
-        return tf.io.FixedLenFeature(shape, tf.int64, absent)
-
-    parsed = tf.io.parse_example(serialized, {name: feature(spec) for name, spec in specs.items()})
-    return {name: tf.cast(parsed[name], spec.dtype) for name, spec in specs.items()}
+def checked_shape(tensor: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+    """TF Serving does not hold a request to the signature's shapes, so the graph must."""
+    if spec.shape.rank != 1:
+        return tf.ensure_shape(tensor, spec.shape, name=f"shape_of_{spec.name}")
+    # Takes [rows, 1] too. The raw op, because tf.shape may answer from the signature.
+    rows = tf.raw_ops.Shape(input=tensor)[:1]
+    return tf.reshape(tensor, rows, name=f"one_value_per_row_of_{spec.name}")

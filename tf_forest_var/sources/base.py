@@ -20,6 +20,8 @@ class Source(abc.ABC):
     leaves_hold_means = True
     # What else can keep the bags from matching, besides the rows themselves.
     bag_advice = ""
+    # How many distinct training rows each leaf has, where the model records it.
+    least_leaf_rows: np.ndarray | None = None
 
     def __init__(
         self, forest: Forest, schema: Schema, aggregation: Aggregation, training_rows: int
@@ -40,6 +42,10 @@ class Source(abc.ABC):
         self, tree: int, x: np.ndarray, y: np.ndarray, draws: np.ndarray, weights: np.ndarray | None
     ) -> Forest:
         """Trains a tree with the settings of an existing one. May run on several threads."""
+
+    @abc.abstractmethod
+    def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
+        """Trains a whole model with the settings of this one, on encoded rows."""
 
 
 class Imported(NamedTuple):

@@ -1,6 +1,8 @@
 """Imports scikit-learn's random forests, extra trees and single trees."""
 
-from collections.abc import Iterable, Iterator
+import copy
+import numbers
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from sklearn import base, ensemble, pipeline, tree
@@ -69,10 +71,24 @@ def _schema(model: base.BaseEstimator) -> Schema:
     return Schema.of_matrix(model.n_features_in_)
 
 
-def _training_rows(model: base.BaseEstimator, first: tree.DecisionTreeRegressor) -> int:
+def _samples(
+    model: base.BaseEstimator, trees: Sequence[tree.DecisionTreeRegressor]
+) -> list[np.ndarray]:
+    """The rows that some of a forest's trees drew. Each access draws them anew, for all trees."""
+    part = copy.copy(model)
+    part.estimators_ = trees
+    return part.estimators_samples_
+
+
+def _training_rows(model: base.BaseEstimator, trees: list[tree.DecisionTreeRegressor]) -> int:
     if not getattr(model, "bootstrap", False):
-        return int(first.tree_.n_node_samples[0])
-    return round(first.tree_.weighted_n_node_samples[0]) if model.max_samples is None else 0
+        return int(trees[-1].tree_.n_node_samples[0])
+    try:
+        if model.max_samples is None:
+            return len(_samples(model, trees[-1:])[0])
+        return 1 + int(max(drawn.max() for drawn in _samples(model, trees)))
+    except Exception:  # Accelerated subclasses keep no record of their draws.
+        return round(trees[-1].tree_.weighted_n_node_samples[0]) if model.max_samples is None else 0
 
 
 def load(model: base.BaseEstimator, learner: object) -> Imported:
@@ -86,22 +102,38 @@ def load(model: base.BaseEstimator, learner: object) -> Imported:
 
 class ScikitLearnSource(Source):
     dtype = "float64"
+    bag_advice = (
+        " Before release 1.8, scikit-learn can send a training row with missing values to another "
+        "leaf than it predicts with, so such bags cannot be proven."
+    )
 
     def __init__(
         self, model: base.BaseEstimator, trees: list[tree.DecisionTreeRegressor], forest: Forest
     ) -> None:
-        super().__init__(forest, _schema(model), Aggregation(), _training_rows(model, trees[0]))
+        super().__init__(forest, _schema(model), Aggregation(), _training_rows(model, trees))
         self._model, self._trees = model, trees
         self.leaves_hold_means = model.criterion != "absolute_error" and model.monotonic_cst is None
+        counts = [t.tree_.n_node_samples[t.tree_.children_left < 0] for t in trees]
+        self.least_leaf_rows = np.concatenate(counts, dtype=np.uint32, casting="unsafe")
 
     def candidate_bags(self, rows: int) -> Iterator[Iterable[np.ndarray]]:
         if not getattr(self._model, "bootstrap", False):
             yield [np.arange(rows)] * len(self._trees)
-            return
-        samples = self._model.estimators_samples_[: len(self._trees)]
-        has_size = self._model.max_samples is not None or len(samples[0]) == rows
-        if has_size and max(drawn.max() for drawn in samples) < rows:
-            yield samples
+        elif rows == self.training_rows or (self._model.max_samples and rows > self.training_rows):
+            _samples(self._model, self._trees[:1])  # Raises now, if the model cannot give them.
+            yield (_samples(self._model, [estimator])[0] for estimator in self._trees)
+
+    def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
+        model = base.clone(self._model)
+        if isinstance(model, _FORESTS):
+            size = model.max_samples
+            if isinstance(size, numbers.Integral):
+                size = min(int(size), len(x))
+            model.set_params(
+                n_estimators=len(self._trees), max_samples=size, oob_score=False, verbose=0
+            )
+        model.fit(x, y[:, 0] if y.shape[1] == 1 else y, sample_weight=weights)
+        return Forest.concatenate([_read_tree(t) for t in getattr(model, "estimators_", [model])])
 
     def train_tree(
         self,

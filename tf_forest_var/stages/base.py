@@ -3,14 +3,14 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tf_forest_var.data.rows import Rows
-from tf_forest_var.engines.base import Engine, Summary, TableReader
+from tf_forest_var.engines.base import Engine, Summary, TableReader, as_output
 from tf_forest_var.sources.base import Source
 from tf_forest_var.stages.bags import Bags, recover_bags
 from tf_forest_var.util.types import Array, Verbose
@@ -73,6 +73,9 @@ class Batch:
             self._summary = self.engine.summarise(self.x, self.leaf_table, self.targets, dtype)
         return self._summary
 
+    def output(self, values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+        return as_output(values, self.targets, dtype)
+
 
 class Stage(abc.ABC):
     name: str
@@ -82,6 +85,17 @@ class Stage(abc.ABC):
     # One of `tables` that is walked in place of an earlier stage's, and so begins as that does.
     walks: str | None = None
 
+    def ready(self, engine: Engine, tables: Arrays) -> Sequence[str]:
+        """Those of `outputs` that these tables give."""
+        return self.outputs
+
+    def how_to_get(self, key: str) -> str:
+        return self.fitted_by
+
+    def output_shape(self, key: str, tables: Arrays) -> list[int]:
+        """The axes between those of the rows and of the targets."""
+        return []
+
     @abc.abstractmethod
     def shapes(self, engine: Engine, targets: int, stored: Arrays) -> Mapping[str, Shape]:
         """What loading requires of the stored tables. Raises ValueError for other damage."""
@@ -89,13 +103,13 @@ class Stage(abc.ABC):
     def stored(self, tables: Arrays) -> dict[str, np.ndarray]:
         return {name: tables[name] for name, table in self.tables.items() if table.is_stored}
 
-    def restored(self, context: Context, tables: Arrays) -> Mapping[str, Array]:
+    def restored(self, context: Context, tables: Mapping[str, tf.Tensor]) -> Mapping[str, Array]:
         """The tables that differ from their stored form. `tables` has earlier stages' too."""
         return {}
 
     @abc.abstractmethod
     def compute(self, batch: Batch, keys: Collection[str], dtype: tf.DType) -> dict[str, tf.Tensor]:
-        """Gives at least `keys`, as `[rows]` or `[rows, targets]`, in float64 or in `dtype`."""
+        """Gives at least `keys`, in `dtype`, and with a last axis only for several targets."""
 
 
 class AdaptOption(Stage):

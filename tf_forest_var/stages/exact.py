@@ -13,15 +13,16 @@ from tf_forest_var.core.leaf_table import EXACT
 from tf_forest_var.core.moments import Moments
 from tf_forest_var.engines.base import Engine
 from tf_forest_var.stages.base import Arrays, Batch, Context, Shape, Stage, Table
-from tf_forest_var.stages.shard import Shard
+from tf_forest_var.stages.shard import Record, Shard
+from tf_forest_var.stages.training_set import includes_training_set
 
 
 def moments_of(tables: Arrays) -> Moments:
-    return Moments(tables["count"], tables["mean"], tables["deviations"])
+    return Moments(*(np.asarray(tables[name]) for name in ("count", "mean", "deviations")))
 
 
 def shard_of(tables: Arrays) -> Shard:
-    return Shard(moments_of(tables), tables["row_sketch"], bool(tables["in_bag"][0]))
+    return Shard(moments_of(tables), tables["row_sketch"], Record(*tables["row_record"].tolist()))
 
 
 def leaf_table(context: Context, moments: Moments) -> np.ndarray:
@@ -49,7 +50,7 @@ class Exact(Stage):
         "mean": Table(np.float64, 2),
         "deviations": Table(np.float64, 2, can_be_negative=False),
         "row_sketch": Table(np.int64, 1),
-        "in_bag": Table(np.int64, 1),
+        "row_record": Table(np.int64, 1, can_be_negative=False),
         "leaf_table": Table(np.float64, 2, is_stored=False),
     }
 
@@ -59,27 +60,34 @@ class Exact(Stage):
             raise ValueError("x has no rows with any weight, so there is nothing to learn from.")
         if not np.isfinite(moments.deviations).all():
             raise ValueError("y is too large: its sums of squares overflow float64. Rescale it.")
+        record = shard.record._replace(has_training_set=includes_training_set(context, shard))
         return vars(moments) | {
             "row_sketch": shard.sketch,
-            "in_bag": np.array([shard.in_bag], np.int64),
+            "row_record": np.array(record, np.int64),
             "leaf_table": leaf_table(context, moments),
         }
 
     def shapes(self, engine: Engine, targets: int, stored: Arrays) -> Mapping[str, Shape]:
         by_leaf = dict.fromkeys(["mean", "deviations"], (engine.num_leaves, targets))
-        return {"count": (engine.num_leaves,), "row_sketch": (None,), "in_bag": (1,), **by_leaf}
+        of_rows = {"row_sketch": (None,), "row_record": (len(Record._fields),)}
+        return {"count": (engine.num_leaves,), **by_leaf, **of_rows}
 
-    def restored(self, context: Context, tables: Arrays) -> Arrays:
+    def restored(self, context: Context, tables: Mapping[str, tf.Tensor]) -> Arrays:
         return {"leaf_table": leaf_table(context, moments_of(tables))}
 
     def compute(self, batch: Batch, keys: Collection[str], dtype: tf.DType) -> dict[str, tf.Tensor]:
-        ensemble = batch.engine.ensemble
-        if ensemble is None or ensemble.aggregation.is_plain_mean:
-            # The usual case is one op, with no cast after it.
-            return batch.summary(dtype if dtype.size >= 4 else tf.float64)._asdict()
-        return {
-            "mean": ensemble.aggregation.prediction(batch.summary().mean, batch.engine.num_trees)
+        engine = batch.engine
+        if engine.ensemble and not engine.ensemble.aggregation.is_plain_mean:
+            mean = engine.ensemble.aggregation.prediction(batch.summary().mean, engine.num_trees)
+            return {"mean": batch.output(mean, dtype)}
+        # The usual case is one op, with no cast after it.
+        summary = batch.summary(dtype if dtype.size >= 4 else tf.float64)
+        results = {
+            key: value for key, value in zip(self.outputs, summary, strict=False) if key in keys
         }
+        if summary.mean.dtype is dtype:
+            return results
+        return {key: tf.cast(value, dtype) for key, value in results.items()}
 
 
 STAGE = Exact()

@@ -151,7 +151,8 @@ class Jackknife(AdaptOption):
         matrix, prior = map(batch.tables.tensor, self.tables)
         raw = raw_estimate(batch.engine, batch.x, batch.leaf_table, batch.targets, matrix)
         between = tf.reshape(batch.summary().between_variance, [-1, batch.targets])
-        return {"sampling_variance": sampling_variance(raw, between, prior, batch.engine.num_trees)}
+        variance = sampling_variance(raw, between, prior, batch.engine.num_trees)
+        return {"sampling_variance": batch.output(variance, dtype)}
 
 
 STAGE = Jackknife()

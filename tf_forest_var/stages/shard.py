@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,29 +10,57 @@ from tf_forest_var.core.moments import Moments
 from tf_forest_var.data import sketch as sketching
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.engines.base import Engine
+from tf_forest_var.stages.target_scale import check_target_scale
 from tf_forest_var.util.progress import progress_bar
 from tf_forest_var.util.types import Verbose
+
+
+class Record(NamedTuple):
+    """What is known of the rows behind a set of moments."""
+
+    rows: int = 0
+    rows_with_weight: int = 0
+    in_bag: int = False  # Each tree saw its own draws, and not every row.
+    has_training_set: int = False  # All of it is among them.
 
 
 @dataclasses.dataclass(frozen=True)
 class Shard:
     moments: Moments | None = None  # None before the first row.
     sketch: np.ndarray = dataclasses.field(default_factory=lambda: sketching.EMPTY)
-    in_bag: bool = False  # Each tree saw its own draws, and not every row.
+    record: Record = dataclasses.field(default_factory=Record)
+
+    @classmethod
+    def of(cls, engine: Engine, rows: Rows, in_bag: Moments | None = None) -> "Shard":
+        weighted = len(rows) if rows.weights is None else int(np.count_nonzero(rows.weights))
+        record = Record(len(rows), weighted, in_bag is not None, in_bag is not None)
+        moments = in_bag or engine.moments(rows.x, rows.y, rows.weights)
+        return cls(moments, engine.grid.sketch(rows), record)
 
     def merged(self, other: "Shard") -> "Shard":
+        if self.record.in_bag or other.record.in_bag:
+            raise ValueError(
+                "Moments from in_bag=True count each tree's own draws, so they cannot be joined "
+                "with other rows. Call adapt without in_bag first."
+            )
         if self.moments is None or other.moments is None:
             return other if self.moments is None else self
-        return Shard(
-            self.moments.merged(other.moments), sketching.merged(self.sketch, other.sketch)
+        ours, theirs = self.record, other.record
+        record = Record(
+            ours.rows + theirs.rows,
+            ours.rows_with_weight + theirs.rows_with_weight,
+            has_training_set=ours.has_training_set or theirs.has_training_set,
         )
+        sketch = sketching.merged(self.sketch, other.sketch)
+        return Shard(self.moments.merged(other.moments), sketch, record)
 
 
 def accumulate(engine: Engine, batches: Iterable[Rows], verbose: Verbose) -> Shard:
     shard = Shard()
     with progress_bar("Leaf moments", None, "row", verbose) as bar:
         for rows in batches:
-            moments = engine.moments(rows.x, rows.y, rows.weights)
-            shard = shard.merged(Shard(moments, sketching.with_rows(sketching.EMPTY, rows)))
+            if shard.moments is None:
+                check_target_scale(engine, rows)
+            shard = shard.merged(Shard.of(engine, rows))
             bar.update(len(rows))
     return shard

@@ -133,10 +133,11 @@ class TwoTree(AdaptOption):
 
     def compute(self, batch: Batch, keys: Collection[str], dtype: tf.DType) -> dict[str, tf.Tensor]:
         within = batch.engine.two_tree(batch.x, batch.tables)
-        if "approx_variance" not in keys:
-            return {"approx_within_variance": within}
-        between = tf.reshape(batch.summary().between_variance, [-1, batch.targets])
-        return {"approx_within_variance": within, "approx_variance": between + tf.nn.relu(within)}
+        results = {"approx_within_variance": batch.output(within, dtype)}
+        if "approx_variance" in keys:
+            between = tf.reshape(batch.summary().between_variance, [-1, batch.targets])
+            results["approx_variance"] = batch.output(between + tf.nn.relu(within), dtype)
+        return results
 
 
 STAGE = TwoTree()

@@ -1,6 +1,7 @@
 """Trains YDF models again, on the encoded matrix."""
 
 import contextlib
+import inspect
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -88,6 +89,15 @@ class YggdrasilSource(Source):
         arguments["random_seed"] = (self._settings.seed + tree) % 2**31
         weights = None if weights is None else weights[drawn]
         return self._train(ydf.RandomForestLearner, arguments, x[drawn], y[drawn], weights)
+
+    def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
+        arguments = {**self._settings.arguments, **_TREES_ONLY, "num_trees": self._trees}
+        if self._settings.validation_ratio is None:
+            return self._train(ydf.RandomForestLearner, arguments, x, y, weights)
+        known = inspect.signature(ydf.CartLearner).parameters
+        arguments = {name: value for name, value in arguments.items() if name in known}
+        arguments["validation_ratio"] = self._settings.validation_ratio
+        return self._train(ydf.CartLearner, arguments, x, y, weights)
 
     def _train(
         self,

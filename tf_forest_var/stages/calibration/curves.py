@@ -1,57 +1,71 @@
-"""The served part of a calibration: a few curves in a row's mean and spread.
+"""The served part of one target's calibration.
 
-With u = log(1 + spread / floor), the basis is 1, u, and ramps between knots of u and of the
-mean. Three sets of coefficients on it give the log of the variance, and the lower and upper
-bounds in standard deviations. Knots and floor come from the data, so all of it follows a shift
-or scale of the target.
+calibrated mean = mean + offset + bias_weight · bias
+quantile = location + scale · curve of that level, rounded to the target's support
+
+The location is the calibrated mean, and the scale √(spread + floor). For very heavy tails, where
+both follow single outliers, they are constants and the curves do all the work.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-RAMPS = 5  # For each of the two axes.
-BASIS_SIZE = 2 + 2 * RAMPS
-NUM_PARAMETERS = 1 + 4 * RAMPS + 3 * BASIS_SIZE
+from tf_forest_var.stages.calibration.basis import FACTORS, SHAPE, Basis, evaluate
+from tf_forest_var.stages.calibration.evidence import Signals
+from tf_forest_var.stages.calibration.support import CELLS, Support
+from tf_forest_var.util.types import Array
+
+CURVE_SIZE = SHAPE[0] * SHAPE[1]
+_MAIN_CURVES = 4
+_SIZES = (1, 1, FACTORS * 4, CELLS, CELLS, CELLS, 1, 1, 1, 1, _MAIN_CURVES * CURVE_SIZE)
+
+
+def num_parameters(levels: int) -> int:
+    return sum(_SIZES) + levels * CURVE_SIZE
+
+
+class Frame(NamedTuple):
+    """What the curves say of some rows."""
+
+    factors: list[tf.Tensor]
+    mean: tf.Tensor
+    variance: tf.Tensor
+    location: tf.Tensor
+    scale: tf.Tensor
+    ends: tf.Tensor  # [2, rows]: of the interval, before rounding to the support.
 
 
 class Curves(NamedTuple):
-    """One target's parameters."""
-
-    floor: Any
-    starts: Any  # [2, RAMPS]: where the ramps of u and of the mean begin
-    slopes: Any  # [2, RAMPS]
-    coefficients: Any  # [3, BASIS_SIZE]: log variance, lower, upper
+    basis: Basis
+    support: Support
+    offset: Array  # [1]
+    bias_weight: Array  # [1]
+    follows_mean: Array  # [1]: 1 if the location is the calibrated mean, 0 if the basis's origin.
+    main: Array  # The logarithms of variance and scale, and the interval's two curves.
+    of_levels: Array
 
     def flat(self) -> np.ndarray:
-        return np.concatenate([np.ravel(field) for field in self])
+        return np.concatenate([np.ravel(part) for part in (*self.basis, *self.support, *self[2:])])
 
     @classmethod
-    def from_flat(cls, flat: tf.Tensor) -> "Curves":
-        floor, starts, slopes, coefficients = tf.split(flat, [1, 2 * RAMPS, 2 * RAMPS, -1])
-        knots = (tf.reshape(field, [2, RAMPS]) for field in (starts, slopes))
-        return cls._make([floor, *knots, tf.reshape(coefficients, [3, BASIS_SIZE])])
+    def from_flat(cls, flat: Array) -> "Curves":
+        floor, origin, ramps, *rest, main, of_levels = tf.split(flat, [*_SIZES, -1])
+        basis = Basis(floor, origin, tf.reshape(ramps, [FACTORS, 4]))
+        main, of_levels = (tf.reshape(curves, [-1, SHAPE[1]]) for curves in (main, of_levels))
+        return cls._make([basis, Support._make(rest[:4]), *rest[4:], main, of_levels])
 
-    def basis(self, mean: tf.Tensor, spread: tf.Tensor) -> tf.Tensor:
-        """`[BASIS_SIZE, rows]`"""
-        u = tf.math.log(1 + spread / self.floor)
-        axes = tf.stack([u, mean])[:, None]
-        ramps = (axes - tf.expand_dims(self.starts, 2)) * tf.expand_dims(self.slopes, 2)
-        ramps = tf.reshape(tf.clip_by_value(ramps, 0, 1), [2 * RAMPS, -1])
-        return tf.concat([tf.stack([tf.ones_like(u), u]), ramps], axis=0)
+    def frame(self, signals: Signals) -> Frame:
+        factors = self.basis.factors(signals)
+        logarithms, bounds = tf.split(evaluate(self.main, factors), 2)
+        variance, scale = tf.unstack(tf.exp(logarithms), 2)
+        mean = signals.mean + (self.offset + self.bias_weight * signals.bias)
+        location = tf.where(tf.cast(self.follows_mean, tf.bool), mean, self.basis.origin)
+        first, second = tf.unstack(location + scale * bounds, 2)
+        ends = tf.stack([tf.minimum(first, second), tf.maximum(first, second)])
+        return Frame(factors, mean, variance, location, scale, ends)
 
-    def outputs(self, mean: tf.Tensor, spread: tf.Tensor, bias: tf.Tensor) -> list[tf.Tensor]:
-        """Calibrated mean and variance, lower and upper."""
-        log_variance, low, high = tf.unstack(self.coefficients @ self.basis(mean, spread), num=3)
-        centre, deviation = mean + bias, tf.exp(log_variance / 2)
-        bounds = (centre + deviation * side(low, high) for side in (tf.minimum, tf.maximum))
-        return [centre, tf.square(deviation), *bounds]
-
-
-def place_knots(mean: np.ndarray, spread: np.ndarray, floor: float) -> Curves:
-    axes = np.stack([np.log1p(spread / floor), mean])
-    knots = np.quantile(axes, np.linspace(0.01, 0.99, RAMPS + 1), axis=1).T
-    widths = np.diff(knots)
-    is_real = widths > 1e-6 * widths.sum(axis=1, keepdims=True)
-    return Curves(floor, knots[:, :-1], 1 / np.where(is_real, widths, np.inf), None)
+    def at_levels(self, frame: Frame) -> tf.Tensor:
+        """`[levels, rows]`, before they are put in order and rounded to the support."""
+        return frame.location + frame.scale * evaluate(self.of_levels, frame.factors)

@@ -1,125 +1,118 @@
-"""Fits one target's curves by penalised likelihood, and sets its bounds by conformal ranks."""
-
-import math
-from collections.abc import Callable
+"""Fits one target's curves, and moves each to its conformal rank."""
 
 import numpy as np
+import tensorflow as tf
 
-from tf_forest_var.stages.calibration.curves import BASIS_SIZE, Curves, place_knots
+from tf_forest_var.stages.calibration import basis
+from tf_forest_var.stages.calibration.basis import Basis
+from tf_forest_var.stages.calibration.curves import Curves
+from tf_forest_var.stages.calibration.evidence import Evidence
+from tf_forest_var.stages.calibration.levels import coordinate, interval_levels
+from tf_forest_var.stages.calibration.moment_fit import fit_log_variance, fit_mean
+from tf_forest_var.stages.calibration.quantile_fit import fit_quantiles
+from tf_forest_var.stages.calibration.support import Support
 from tf_forest_var.util import randomness
 
-# A dozen coefficients gain nothing from more rows.
-_ROWS_TO_FIT = 16384
-# Penalties on each coefficient's distance from its default, worth about this many rows.
-_BIAS_PENALTY = 10.0
-_SLOPE_PENALTY = 4.0
-_RAMP_PENALTY = 30.0
-_QUANTILE_PENALTY = 10.0
-
-# Maps predictions to each row's loss and its first two derivatives.
-Loss = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+_ROWS_TO_FIT = 1 << 15  # Some seventy coefficients gain nothing from more.
+_ROWS_TO_CHOOSE_ON = 1 << 13
+_LEVELS_TO_CHOOSE_ON = np.array([0.15, 0.5, 0.85])
 
 
-def rows_for_coverage(coverage: float) -> int:
-    """Below this many residuals, the conformal interval is the whole line."""
-    return math.ceil(2 / (1 - coverage) - 1 - 1e-9)
+def _at_most(evidence: Evidence, rows: int) -> Evidence:
+    return evidence.take(np.sort(randomness.generator().permutation(len(evidence.y))[:rows]))
 
 
-def _minimise(
-    basis: np.ndarray, loss: Loss, start: np.ndarray, default: np.ndarray, penalty: np.ndarray
-) -> np.ndarray:
-    """Newton's method with step halving, on a convex loss with a quadratic penalty."""
+class TargetFit:
+    """The calibrated mean and variance of one target, ready to have quantiles fitted."""
 
-    def at(point: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        values, slopes, curvatures = loss(point @ basis)
-        return values.sum() + penalty @ (point - default) ** 2 / 2, slopes, curvatures
+    def __init__(self, evidence: Evidence, support: Support, precision: float) -> None:
+        """`precision` is the relative rounding error of the model's predictions."""
+        self._evidence = evidence = _at_most(evidence, _ROWS_TO_FIT)
+        self._support = support
+        errors = precision * abs(evidence.y)
+        # How far a prediction can lie from a y that the model has exactly right.
+        self._rounding = errors[abs(evidence.residual) <= errors].max(initial=0)
+        least = max(1e-12 * np.mean(evidence.residual**2), self._rounding**2, 1e-100)
+        self._basis = Basis.placed_in(evidence.signals, least)
+        scale = np.sqrt(evidence.spread + self._basis.floor)
+        self._offset, self._weight = fit_mean(evidence.residual, evidence.bias, scale)
+        residual = evidence.residual - self._offset - self._weight * evidence.bias
+        factors = self._basis.plain_factors(evidence.signals)
+        self._log_variance = fit_log_variance(factors, residual**2 + least)
 
-    point = start
-    total, slopes, curvatures = at(point)
-    for _ in range(50):
-        gradient = basis @ slopes + penalty * (point - default)
-        hessian = (basis * curvatures) @ basis.T + np.diag(penalty + 1e-6)
-        step = np.linalg.solve(hessian, gradient)
-        if gradient @ step < 1e-3:
-            break
-        with np.errstate(over="ignore", invalid="ignore"):
-            while not (trial := at(point - step))[0] <= total and np.any(point - step != point):
-                step /= 2
-        point, (total, slopes, curvatures) = point - step, trial
-    return point
-
-
-def _fit_log_variance(basis: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """By Gaussian likelihood. The default is a variance in proportion to floor + spread."""
-
-    def loss(log_variance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        scaled = squares * np.exp(-log_variance)
-        return (log_variance + scaled) / 2, (1 - scaled) / 2, scaled / 2
-
-    default = np.zeros(BASIS_SIZE)
-    default[:2] = np.log(np.mean(squares * np.exp(-basis[1]))), 1
-    # Errors of exactly 0, as with a zero-inflated target, would otherwise pull without limit.
-    squares = np.maximum(squares, 0.01 * np.exp(default @ basis))
-    penalty = np.array([0, _SLOPE_PENALTY] + [_RAMP_PENALTY] * (BASIS_SIZE - 2))
-    return _minimise(basis, loss, default, default, penalty)
-
-
-def _fit_quantile(basis: np.ndarray, z: np.ndarray, level: float) -> np.ndarray:
-    """By a smoothed pinball loss. The default is the same quantile everywhere."""
-    width = 0.05
-
-    def loss(quantile: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        gap = z - quantile
-        rounded = np.sqrt(gap * gap + width**2)
-        slope = 0.5 - level - gap / rounded / 2
-        return (
-            (level - 0.5) * gap + rounded / 2,
-            slope,
-            width**2 / (rounded * rounded * rounded) / 2,
+    def _curves(self, follows_mean: bool, of_levels: np.ndarray, ends: list[int]) -> Curves:
+        log_scale = basis.coefficients(np.array([np.log(self._basis.floor[0]), follows_mean]) / 2)
+        main = np.stack([self._log_variance, log_scale, *of_levels[ends]])
+        numbers = (np.array([float(v)]) for v in (self._offset, self._weight, follows_mean))
+        return Curves._make(
+            [self._basis, self._support, *numbers, *map(basis.served, (main, of_levels))]
         )
 
-    default = np.zeros(BASIS_SIZE)
-    default[0] = np.quantile(z, level)
-    penalty = np.array([0] + [_QUANTILE_PENALTY] * (BASIS_SIZE - 1))
-    return _minimise(basis, loss, default, default, penalty)
+    def _fit(
+        self, evidence: Evidence, follows_mean: bool, levels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        frame = self._curves(follows_mean, np.zeros((1, *basis.SHAPE)), [0, 0]).frame(
+            evidence.signals
+        )
+        with np.errstate(over="ignore"):
+            z, floor, cap = (
+                (v - frame.location.numpy()) / frame.scale.numpy()
+                for v in (evidence.y, self._support.low, self._support.high)
+            )
+        return fit_quantiles(self._basis.plain_factors(evidence.signals), z, floor, cap, levels)
+
+    def _pinball_loss(self, follows_mean: bool) -> float:
+        evidence, levels = _at_most(self._evidence, _ROWS_TO_CHOOSE_ON), _LEVELS_TO_CHOOSE_ON
+        fitted, without_own_row = self._fit(evidence, follows_mean, levels)
+        curves = self._curves(follows_mean, fitted, [0, -1])
+        frame = curves.frame(evidence.signals)
+        quantiles = self._support.rounded(curves.at_levels(frame) + frame.scale * without_own_row)
+        gap = evidence.y - quantiles.numpy()
+        return np.mean(gap * (levels[:, None] - (gap < 0)))
+
+    def curves(
+        self, grid: np.ndarray, levels: np.ndarray, coverage: float, to_rank: Evidence | None
+    ) -> Curves:
+        """Fits at the levels of `grid`, and interpolates from there to `levels`.
+
+        Without rows `to_rank`, the fitted rows serve, each against curves that it had no part in.
+        """
+        follows_mean = self._pinball_loss(True) <= self._pinball_loss(False)
+        fitted, without_own_row = self._fit(self._evidence, follows_mean, grid)
+        knots, wanted = (coordinate(tf.constant(v)).numpy() for v in (grid, levels))
+        blend = np.stack([np.interp(wanted, knots, one) for one in np.eye(len(grid))], axis=1)
+        of_levels = np.tensordot(blend, fitted, 1)
+
+        ends = np.searchsorted(levels, interval_levels(coverage)).tolist()
+        curves = self._curves(follows_mean, of_levels, ends)
+        changes = np.zeros(1) if to_rank else blend @ without_own_row
+        of_levels[:, 0, 0] += _conformal_shifts(curves, levels, to_rank or self._evidence, changes)
+        # An interval is closed, so each curve moves outward by more than any rounding error.
+        margin = 1e-10 * abs(of_levels).sum(axis=(1, 2)) + self._rounding / np.sqrt(
+            self._basis.floor
+        )
+        of_levels[:, 0, 0] += np.sign(levels - 0.5) * margin
+        return self._curves(follows_mean, of_levels, ends)
 
 
-def fit_curves(
-    coverage: float,
-    residual: np.ndarray,
-    mean: np.ndarray,
-    spread: np.ndarray,
-    local_bias: np.ndarray,
-) -> tuple[Curves, float]:
-    """Returns the curves, and the weight of the local bias in the calibrated mean."""
-    # Keeps the logarithms finite where the forest is never wrong.
-    least = max(1e-12 * np.mean(residual**2), 1e-200)
-    # All trees can agree and still be wrong, so a spread of 0 is not taken at its word.
-    floor = 0.3 * np.median(spread) + 1e-3 * np.mean(spread) + least
-    if len(residual) > _ROWS_TO_FIT:
-        some = randomness.generator().choice(len(residual), _ROWS_TO_FIT, replace=False)
-        residual, mean, spread, local_bias = (v[some] for v in (residual, mean, spread, local_bias))
-    curves = place_knots(mean, spread, floor)
-    basis = np.asarray(curves.basis(mean, spread))
+def _conformal_shifts(
+    curves: Curves, levels: np.ndarray, evidence: Evidence, changes: np.ndarray
+) -> np.ndarray:
+    """The least shifts with which a new y passes each curve no more often than its level says.
 
-    precision = np.exp(-_fit_log_variance(basis, residual**2 + least) @ basis)
-    bias_weight = (precision * local_bias) @ residual / (precision @ local_bias**2 + _BIAS_PENALTY)
-    residual = residual - bias_weight * local_bias
-    log_variance = _fit_log_variance(basis, residual**2 + least)
-
-    z = residual * np.exp(-log_variance @ basis / 2)
-    bounds = [_fit_quantile(basis, z, level) for level in ((1 - coverage) / 2, (1 + coverage) / 2)]
-    return curves._replace(coefficients=np.stack([log_variance, *bounds])), bias_weight
-
-
-def conformalise(
-    curves: Curves, residual: np.ndarray, mean: np.ndarray, spread: np.ndarray, coverage: float
-) -> Curves:
-    """Shifts each bound so that a new row passes it with probability (1 − coverage) / 2 at most."""
-    log_variance, lower, upper = curves.coefficients @ np.asarray(curves.basis(mean, spread))
-    z = residual * np.exp(-log_variance / 2)
-    rank = math.floor((len(z) + 1) * (1 - coverage) / 2 + 1e-9) - 1
-    coefficients = curves.coefficients.copy()
-    coefficients[1, 0] += np.partition(z - lower, rank)[rank]
-    coefficients[2, 0] -= np.partition(upper - z, rank)[rank]
-    return curves._replace(coefficients=coefficients)
+    Where y has ties, a range of shifts is right: those with P(y < q) ≤ level ≤ P(y ≤ q).
+    """
+    frame, rows = curves.frame(evidence.signals), len(evidence.y)
+    scale, (least, greatest) = frame.scale.numpy(), curves.support.cells_of(evidence.y)
+    shifts = []
+    for level, curve in zip(levels, curves.at_levels(frame).numpy() + scale * changes, strict=True):
+        beyond = int((rows + 1) * min(level, 1 - level) + 1e-9)
+        rank = beyond - 1 if level < 0.5 else rows - beyond
+        with np.errstate(over="ignore"):
+            low, high = (np.partition((v - curve) / scale, rank)[rank] for v in (least, greatest))
+        # Clear of the edges of a cell, where rounding could go either way.
+        inset = min(
+            (high - low) / 2, 1e-6 * (abs(np.clip(0, low, high)) + np.ptp(curve) / scale.max())
+        )
+        shifts.append(np.clip(0, low + inset, high - inset))
+    return np.array(shifts)

@@ -1,53 +1,136 @@
-"""Tells training rows from held-out ones where the bags do not settle it.
+"""Decides, from proof or the user's word, how honest residuals are to be had.
 
-Residuals of training rows are too small, and would give intervals that do not cover.
+A model's residuals on its own training rows are too small, and give intervals that do not cover.
 """
+
+import dataclasses
+import enum
 
 import numpy as np
 
+from tf_forest_var.data import repeats, sketch
 from tf_forest_var.data.rows import Rows
-from tf_forest_var.engines.base import Engine
+from tf_forest_var.stages.bags import Bags, BagsNotRecovered, recover_bags
+from tf_forest_var.stages.base import Context
+from tf_forest_var.stages.calibration.options import Options
+from tf_forest_var.stages.calibration.out_of_bag import has_enough_trees
+from tf_forest_var.stages.shard import Shard
 
-_TREES_TO_EXAMINE = 64
-_ROWS_TO_EXAMINE = 4096
-
-
-def grew_the_forest(engine: Engine, rows: Rows) -> bool:
-    values = engine.ensemble and engine.ensemble.leaf_values
-    if values is None:
-        return False
-    return _are_memorised(engine, values, rows) or _fill_the_leaves(engine, values, rows)
-
-
-def _are_memorised(engine: Engine, values: np.ndarray, rows: Rows) -> bool:
-    """Whether many rows find their very own y in their leaves, as in fully grown trees."""
-    # A y that repeats, such as a count, could be there by chance.
-    _, first, repeats = np.unique(rows.y[:, 0], return_index=True, return_counts=True)
-    lone = rows[np.sort(first[repeats == 1])[:_ROWS_TO_EXAMINE]]
-    if len(lone) < 10:
-        return False
-    trees = range(min(engine.num_trees, _TREES_TO_EXAMINE))
-    found = values[engine.leaves(lone.x, trees).numpy() + engine.leaf_offsets[: len(trees)], 0]
-    y = lone.y[:, :1]
-    with np.errstate(over="ignore"):
-        is_own = np.isclose(found, y, rtol=1e-14, atol=0) | (found == y.astype(np.float32))
-    return bool(np.mean(is_own.mean(axis=1) > 0.4) > 0.25)
+# Where a fifth of a table's rows are copies, this share of any part has a twin in the rest.
+_USUAL_REPEATS = 0.4
+_WAYS_OUT = (
+    "If the model never saw these rows, pass held_out=True. If it did, pass the whole training set "
+    "with cv=5, which refits the model on each fold."
+)
 
 
-def _fill_the_leaves(engine: Engine, values: np.ndarray, rows: Rows) -> bool:
-    """Whether the rows include the whole training set, in whatever order."""
-    # Every leaf was grown from a training row. One tree mostly settles it, and cheaply.
-    for trees in (range(1), range(min(engine.num_trees, _TREES_TO_EXAMINE))):
-        moments = engine.moments(rows.x, rows.y, None, trees)
-        if not (count := moments.count).all():
-            return False
-    # Fresh rows that leave so many leaves with one row would also leave some with none.
-    if np.count_nonzero(count == 1) >= 100:
-        return True
-    if len(rows) != engine.trees.training_rows:
-        return False
-    # In standard errors squared, leaf means lie about 1 from the leaves' values if only the
-    # bootstrap separates them, and 2 or more if the rows are fresh.
-    misfit = count @ (moments.mean - values[engine.leaves_of(trees)]) ** 2
-    noise = np.sum(moments.deviations / np.maximum(count - 1, 1)[:, None], axis=0)
-    return bool(np.all(misfit < 1.5 * noise))
+class Method(enum.Enum):
+    """The order is stored."""
+
+    UNKNOWN = "not recorded"
+    OUT_OF_BAG = "out of bag"
+    HELD_OUT = "held out"
+    CROSS_VALIDATION = "cross-validation"
+    PREDICTIONS = "given predictions"
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    method: Method
+    rows: Rows
+    groups: np.ndarray | None  # The user's, or else those of copies.
+    bags: Bags | None = None
+    adapt_saw_rows: bool = False  # Of held-out rows.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Overlap:
+    """Of some rows with those that adapt has seen."""
+
+    is_identical: bool  # The same rows, as often each.
+    is_same_set: bool  # To rounding, and however often each.
+    is_beyond_chance: bool
+    is_copy: np.ndarray  # [rows]: known to be a copy of one of them.
+
+    @classmethod
+    def of(cls, context: Context, adapted: Shard, rows: Rows) -> "_Overlap":
+        grid, seen = context.engine.grid, adapted.sketch
+        all_hashes = grid.hashes(rows)
+        is_seen = np.isin(all_hashes, seen)
+        hashes = sketch.in_range(seen, all_hashes)
+        if not is_seen.any():
+            return cls(False, False, False, is_seen)
+        share = is_seen.sum() / len(hashes)
+        is_identical = len(rows) == adapted.record.rows and np.array_equal(grid.sketch(rows), seen)
+        is_same_set = min(share, np.isin(seen, hashes).mean()) > 0.9
+
+        # A new row repeats one of adapt's as often as those repeat each other (Good and Turing).
+        # That holds for one pass over the data, and for as many repeats as the columns explain.
+        counts = repeats.multiplicity(seen)
+        ensemble = context.engine.ensemble
+        passes = np.gcd.reduce(counts[seen < seen[-1]]) or 1
+        if ensemble and ensemble.training_rows:
+            passes = max(passes, adapted.record.rows // ensemble.training_rows)
+        twins = adapted.record.rows * repeats.chance_of_row(*grid.rounded(rows))
+        explained = max(_USUAL_REPEATS, np.mean(-np.expm1(-twins)) + 0.2)
+        chance = min(np.mean(counts >= 2 * passes), explained)
+        noise = np.sqrt(chance * (1 - chance) * (1 / len(hashes) + 2 / len(seen)))
+        is_beyond_chance = share > chance + 4 * noise + 0.05 and is_seen.sum() > 2
+        return cls(is_identical, is_same_set, is_beyond_chance, is_seen & (twins < 0.05))
+
+
+def _proven_bags(context: Context, rows: Rows) -> Bags | None:
+    try:
+        return recover_bags(context.engine, context.source, rows) if context.source else None
+    except BagsNotRecovered:
+        return None
+
+
+def _refuse(finding: str, context: Context) -> ValueError:
+    note = "" if context.source else " cv= needs the source model, which this layer does not have."
+    return ValueError(
+        f"calibrate cannot get honest residuals, because {finding}. {_WAYS_OUT}{note}"
+    )
+
+
+def plan(context: Context, adapted: Shard, rows: Rows, options: Options) -> Plan:
+    if options.groups is None:
+        groups = repeats.groups_of_copies(rows)
+    else:
+        groups = repeats.read_groups(options.groups, len(rows))
+    if options.cv is not None:
+        return Plan(Method.CROSS_VALIDATION, rows, groups)
+
+    bags = _proven_bags(context, rows)
+    if bags and not options.held_out:
+        if has_enough_trees(bags, groups):
+            return Plan(Method.OUT_OF_BAG, rows, groups, bags)
+        return Plan(Method.CROSS_VALIDATION, rows, groups)
+
+    overlap, has_training_set = _Overlap.of(context, adapted, rows), adapted.record.has_training_set
+    is_seen = overlap.is_beyond_chance or overlap.is_identical
+    if options.held_out:
+        is_adapts_own = overlap.is_identical or (is_seen and overlap.is_same_set)
+        # LeafVariance's predictions are the means of the rows that adapt saw.
+        if (
+            bags
+            or (has_training_set and is_adapts_own)
+            or (is_seen and not context.engine.ensemble)
+        ):
+            raise ValueError(
+                "held_out=True, but x holds the rows that the model was trained on. Leave held_out "
+                "out, or pass rows that it never saw."
+            )
+        return Plan(Method.HELD_OUT, rows, groups, adapt_saw_rows=is_seen)
+
+    if is_seen and overlap.is_same_set and context.source:
+        return Plan(Method.CROSS_VALIDATION, rows, groups)
+    if is_seen:
+        raise _refuse(
+            "x holds rows that adapt has seen, and the trees' bags are not known", context
+        )
+    if not has_training_set:
+        finding = "x may hold training rows: adapt is not known to have seen the whole training set"
+        raise _refuse(finding, context)
+    fresh = np.flatnonzero(~overlap.is_copy)
+    return Plan(Method.HELD_OUT, rows[fresh], None if groups is None else groups[fresh])

@@ -1,0 +1,62 @@
+"""Draws an `Evaluation`."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tf_forest_var.reports import presentation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from tf_forest_var.reports.scores import Evaluation
+
+
+def overview(report: "Evaluation", target: int) -> "Figure":
+    arrays = (report.y, report.mean, report.lower, report.upper, report.covered, report.pit)
+    y, mean, lower, upper, covered, pit = (array[:, target] for array in arrays)
+    figure, (reliability, histogram, intervals) = presentation.figure(3)
+
+    levels = np.linspace(0.02, 0.98, 49)
+    observed = [np.average(abs(2 * pit - 1) <= level, weights=report.weight) for level in levels]
+    reliability.plot([0, 1], [0, 1], color="black", linewidth=1, label="ideal")
+    reliability.plot(levels, observed, label="the distribution")
+    share = np.average(covered, weights=report.weight)
+    reliability.plot(report.nominal_coverage, share, "o", label="the interval, with its ties")
+    reliability.set(title="Reliability", xlabel="nominal coverage", ylabel="observed coverage")
+    reliability.legend()
+
+    histogram.hist(pit, 20, range=(0, 1), density=True, weights=report.weight, edgecolor="white")
+    histogram.axhline(1, color="black", linewidth=1)
+    histogram.set(
+        title="PIT histogram (flat is right)", xlabel="predicted P(Y ≤ y)", ylabel="density"
+    )
+
+    shown = presentation.some_rows(len(y), 150)
+    shown = shown[np.argsort(mean[shown])]
+    places = np.arange(len(shown))
+    intervals.vlines(places, lower[shown], upper[shown], alpha=0.5, label="interval")
+    for which, colour, label in ((covered, "black", "covered"), (~covered, "red", "missed")):
+        at = which[shown]
+        intervals.scatter(places[at], y[shown][at], s=8, color=colour, label=label, zorder=3)
+    intervals.set(title="Intervals", xlabel="rows, by predicted mean", ylabel="y")
+    intervals.legend()
+    return figure
+
+
+def fan(y: np.ndarray, quantiles: np.ndarray, levels: np.ndarray) -> "Figure":
+    figure, (axes,) = presentation.figure(1)
+    figure.set_figwidth(9)
+    shown, middle = presentation.some_rows(len(y), 150), len(levels) // 2
+    shown = shown[np.lexsort((quantiles[shown, -2], quantiles[shown, middle]))]
+    places = np.arange(len(shown))
+    for band in range(middle):
+        low, high = quantiles[shown, band], quantiles[shown, -1 - band]
+        shade, label = 0.85 - 0.17 * band, f"{1 - 2 * levels[band]:.0%}"
+        colour = (shade, 0.25 + 0.78 * shade, 0.7 + 0.35 * shade)
+        axes.fill_between(places, low, high, step="mid", color=colour, linewidth=0, label=label)
+    axes.step(places, quantiles[shown, middle], where="mid", color="navy", label="median")
+    axes.scatter(places, y[shown], s=8, color="black", label="true y", zorder=3)
+    axes.set(title="Prediction intervals", xlabel="rows, by predicted median", ylabel="y")
+    axes.legend(loc="upper left")
+    return figure

@@ -1,0 +1,176 @@
+"""The result of `evaluate`."""
+
+import dataclasses
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.stats
+
+from tf_forest_var.reports import presentation, score_plots
+from tf_forest_var.reports.presentation import PerTarget, per_target
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LEVELS = np.array([0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99])
+_FIFTHS, _PIT_BINS = 5, 10
+
+
+class Scored(NamedTuple):
+    """The first fields of an `Evaluation`."""
+
+    y: np.ndarray
+    weight: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    quantiles: np.ndarray
+    row_crps: np.ndarray
+    pit: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Evaluation(presentation.Report):
+    """Figures are weighted means over the rows: floats, or arrays for several targets.
+
+    The fields are `[rows, targets]`, apart from `weight` and `groups`, which are `[rows]`, and
+    `quantiles`, which is `[rows, levels, targets]`.
+    """
+
+    y: np.ndarray
+    weight: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    quantiles: np.ndarray
+    row_crps: np.ndarray
+    pit: np.ndarray  # The probability integral transform: P(Y ≤ y), at random within a tie.
+    nominal_coverage: float
+    is_calibrated: bool
+    groups: np.ndarray | None
+
+    def _mean(self, values: np.ndarray) -> np.ndarray:
+        counts = self.weight > 0
+        return np.average(values[counts], axis=0, weights=self.weight[counts])
+
+    @property
+    def rmse(self) -> PerTarget:
+        """The root mean squared error of the mean."""
+        return per_target(np.sqrt(self._mean((self.y - self.mean) ** 2)))
+
+    @property
+    def nll(self) -> PerTarget:
+        """The Gaussian negative log-likelihood: infinite if a variance of 0 was wrong."""
+        deviation = np.sqrt(np.maximum(self.variance, np.finfo(float).tiny))
+        with np.errstate(over="ignore"):
+            return per_target(self._mean(-scipy.stats.norm.logpdf(self.y, self.mean, deviation)))
+
+    @property
+    def crps(self) -> PerTarget:
+        """The continuous ranked probability score of the whole distribution, in y's units."""
+        return per_target(self._mean(self.row_crps))
+
+    @property
+    def pinball_loss(self) -> dict[float, PerTarget]:
+        """By level, from 0.01 to 0.99."""
+        gap = self.y[:, None] - self.quantiles
+        losses = self._mean(gap * (LEVELS[:, None] - (gap < 0)))
+        return dict(zip(LEVELS.tolist(), map(per_target, losses), strict=True))
+
+    @property
+    def pit_histogram(self) -> np.ndarray:
+        """The share of y in each tenth of its distribution. All are 0.1 if that is right."""
+        tenth = np.minimum(self.pit * _PIT_BINS, _PIT_BINS - 1).astype(int)
+        shares = np.array([self._mean(tenth == k) for k in range(_PIT_BINS)])
+        return shares[:, 0] if shares.shape[1] == 1 else shares
+
+    @property
+    def covered(self) -> np.ndarray:
+        """Whether each y lies in its interval."""
+        return (self.lower <= self.y) & (self.y <= self.upper)
+
+    @property
+    def coverage(self) -> PerTarget:
+        """The share of y that lies in its interval."""
+        return per_target(self._mean(self.covered))
+
+    def _coverage_by(self, values: np.ndarray) -> np.ndarray:
+        counted, shares = np.flatnonzero(self.weight), []
+        for value, covered in zip(values.T, self.covered.T, strict=True):
+            order = counted[value[counted].argsort(kind="stable")]
+            parts = np.array_split(order, min(_FIFTHS, len(order)))
+            shares.append([np.average(covered[p], weights=self.weight[p]) for p in parts])
+        return np.array(shares[0]) if len(shares) == 1 else np.transpose(shares)
+
+    @property
+    def coverage_by_variance(self) -> np.ndarray:
+        """In each fifth of the predicted variance, from low to high."""
+        return self._coverage_by(self.variance)
+
+    @property
+    def coverage_by_mean(self) -> np.ndarray:
+        """In each fifth of the predicted mean, from low to high."""
+        return self._coverage_by(self.mean)
+
+    @property
+    def width(self) -> PerTarget:
+        """Of the intervals."""
+        return per_target(self._mean(self.upper - self.lower))
+
+    @property
+    def interval_score(self) -> PerTarget:
+        """The width, plus 2 / (1 − coverage) times the distance by which y is missed."""
+        miss = self._mean(np.abs(self.y - np.clip(self.y, self.lower, self.upper)))
+        return self.width + per_target(2 / (1 - self.nominal_coverage) * miss)
+
+    @property
+    def by_group(self) -> pd.DataFrame:
+        """The main figures for each of `groups`."""
+        if self.groups is None:
+            raise ValueError("by_group needs evaluate(..., groups=).")
+        counted, figures = np.flatnonzero(self.weight), {}
+        for label, rows in pd.Series(counted).groupby(self.groups[counted]):
+            fields = {name: getattr(self, name)[rows] for name in Scored._fields}
+            part = dataclasses.replace(self, **fields)
+            names = ("rmse", "coverage", "width", "interval_score", "crps")
+            figures[label] = {"rows": len(rows)} | {name: getattr(part, name) for name in names}
+        return pd.DataFrame.from_dict(figures, orient="index")
+
+    def __str__(self) -> str:
+        rows = [
+            ("RMSE", self.rmse),
+            ("Gaussian NLL", self.nll),
+            ("CRPS", self.crps),
+            *((f"pinball loss at {p:.0%}", self.pinball_loss[p]) for p in (0.05, 0.5, 0.95)),
+            ("coverage", self.coverage, ".1%"),
+            ("width", self.width),
+            ("interval score", self.interval_score),
+        ]
+        targets = self.y.shape[1]
+        for name, bins, style in (
+            ("coverage by fifth of variance", self.coverage_by_variance, ".1%"),
+            ("coverage by fifth of mean", self.coverage_by_mean, ".1%"),
+            ("PIT histogram", self.pit_histogram, ".0%"),
+        ):
+            for target, shares in enumerate(bins.reshape(-1, targets).T):
+                rows.append((name + (f", target {target}" if targets > 1 else ""), shares, style))
+        kind = "Calibrated" if self.is_calibrated else "Uncalibrated Gaussian"
+        title = f"{kind} {self.nominal_coverage * 100:g}% intervals, on {len(self.y):,} rows"
+        text = presentation.table(title, rows)
+        if self.groups is None:
+            return text
+        segments = self.by_group.to_string(float_format="{:.4g}".format, max_rows=40)
+        return f"{text}\nBy group\n{segments}"
+
+    def plot(self, target: int = 0) -> "Figure":
+        """Draws a reliability diagram, the PIT histogram and some intervals, for one target."""
+        presentation.check_target(target, self.y.shape[1])
+        return score_plots.overview(self, target)
+
+    def plot_fan(self, target: int = 0) -> "Figure":
+        """Draws a fan chart: the 50%, 80%, 90% and 98% intervals of rows, with their true y."""
+        presentation.check_target(target, self.y.shape[1])
+        return score_plots.fan(self.y[:, target], self.quantiles[:, :, target], LEVELS)

@@ -1,0 +1,88 @@
+"""Honest residuals, with what the model knew about each row without having seen it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_forest_var.core.leaf_table import EXACT
+from tf_forest_var.engines.base import Engine
+from tf_forest_var.util.types import Array
+
+# What a calibrated layer walks. `bias` is the mean honest residual of a leaf's rows, and `noise`
+# the variance of y among those that its tree was trained on.
+CALIBRATED = EXACT.then("bias", "noise")
+
+
+class Signals(NamedTuple):
+    """All that the calibrated outputs depend on. Each is `[rows]`, for one target."""
+
+    mean: Array
+    spread: Array  # Within plus between variance.
+    bias: Array  # The residuals of other rows in the same leaves, averaged over the trees.
+
+    @classmethod
+    def by_target(
+        cls, mean: tf.Tensor, between: tf.Tensor, extra_means: tf.Tensor, targets: int
+    ) -> list["Signals"]:
+        """From the `Summary` of a `CALIBRATED` table."""
+        means, betweens = (
+            [v] if targets == 1 else tf.unstack(v, targets, 1) for v in (mean, between)
+        )
+        extras = tf.unstack(extra_means, CALIBRATED.extras.width(targets), 1)
+        biases, noises = (
+            extras[CALIBRATED.extras.place(name, targets)] for name in ("bias", "noise")
+        )
+        spreads = map(tf.add, betweens, noises)
+        return list(map(cls, means, spreads, biases))
+
+
+class Evidence(NamedTuple):
+    """Rows' targets and signals, as `[rows, targets]` arrays."""
+
+    y: np.ndarray
+    mean: np.ndarray
+    spread: np.ndarray
+    bias: np.ndarray
+
+    @classmethod
+    def walked(cls, engine: Engine, x: tf.Tensor, y: np.ndarray, table: np.ndarray) -> "Evidence":
+        """For rows that have had no part in `table`, which is `CALIBRATED`."""
+        summary = engine.summarise(x, table, y.shape[1], tf.float64)
+        sums = summary.mean, summary.between_variance, summary.extra_means
+        return cls(y, *np.stack(Signals.by_target(*sums, y.shape[1]), axis=-1))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Evidence"]) -> "Evidence":
+        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def residual(self) -> np.ndarray:
+        return self.y - self.mean
+
+    @property
+    def signals(self) -> Signals:
+        return Signals(self.mean, self.spread, self.bias)
+
+    def take(self, place: np.ndarray | tuple[slice, int]) -> "Evidence":
+        return Evidence._make(field[place] for field in self)
+
+
+class Residuals(NamedTuple):
+    """The result of each way of getting them."""
+
+    to_fit: Evidence
+    to_rank: Evidence | None  # Other rows that set the conformal ranks, if any were set aside.
+    bias: np.ndarray  # [leaves, targets]
+    noise: np.ndarray
+    rows: int
+
+
+def compact(leaf_column: np.ndarray) -> np.ndarray:
+    """Keeps five digits of a fitted column. More would only make files larger."""
+    return (leaf_column.view(np.uint64) >> np.uint64(36) << np.uint64(36)).view(np.float64)
+
+
+def calibrated_table(leaf_table: np.ndarray, bias: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    return np.hstack([leaf_table, CALIBRATED.extras.join(bias=bias, noise=noise)])

@@ -1,0 +1,40 @@
+"""Residuals of rows that the model never saw, for split conformal prediction."""
+
+import numpy as np
+
+from tf_forest_var.core.leaf_table import EXACT
+from tf_forest_var.core.moments import ratio
+from tf_forest_var.data.rows import Rows
+from tf_forest_var.engines.base import Engine
+from tf_forest_var.stages.calibration.evidence import Evidence, Residuals, calibrated_table, compact
+from tf_forest_var.stages.calibration.folds import random_folds
+
+
+def residuals(
+    engine: Engine,
+    leaf_table: np.ndarray,
+    rows: Rows,
+    groups: np.ndarray | None,
+    adapt_saw_rows: bool,
+) -> Residuals:
+    """The guarantee holds only if nothing was fitted on the rows that set the ranks."""
+    to_fit, to_rank = (rows[part] for part in random_folds(2, len(rows), groups)[0])
+    variance = np.asarray(EXACT.column(leaf_table, "variance", rows.y.shape[1]))
+    bias = np.zeros_like(variance)
+    # The leaves' variances would then include each row's own y.
+    noise = bias if adapt_saw_rows else compact(variance.copy())
+
+    def evidence(part: Rows, bias: np.ndarray) -> Evidence:
+        return Evidence.walked(engine, part.x, part.y, calibrated_table(leaf_table, bias, noise))
+
+    fitted = evidence(to_fit, bias)
+    if groups is None:  # A row's neighbours would mostly be its own group.
+        # A leaf's bias is Σr / (n + 1), which is 0 when empty. Without row i it is (Σr − r_i) / n.
+        moments = engine.moments(to_fit.x, fitted.residual, None)
+        count = np.broadcast_to(moments.count[:, None], moments.mean.shape)
+        with_own, own_share = (
+            evidence(to_fit, v).bias for v in (moments.mean, ratio(count > 0, count))
+        )
+        fitted = fitted._replace(bias=with_own - own_share * fitted.residual)
+        bias = compact(moments.mean * count / (count + 1))
+    return Residuals(fitted, evidence(to_rank, bias), bias, noise, len(rows))

@@ -1,0 +1,47 @@
+"""Fits one target's calibrated mean and variance."""
+
+import numpy as np
+
+from tf_forest_var.stages.calibration import basis
+from tf_forest_var.stages.calibration.optimise import fit_curves
+
+# Penalties on each coefficient's distance from its default, worth about this many rows.
+_BIAS_PENALTY = 10.0
+_SLOPE_PENALTY = 4.0
+_RAMP_PENALTY = 30.0
+
+
+def fit_mean(residual: np.ndarray, bias: np.ndarray, scale: np.ndarray) -> tuple[float, float]:
+    """Returns the offset, which is 0 unless y has clearly drifted, and the local bias's weight."""
+    z, signal, unit = residual / scale, bias / scale, 1 / scale
+    has_drifted = abs(residual.mean()) > 4 * residual.std() / np.sqrt(len(residual))
+    design, fitted = np.stack([unit * has_drifted, signal]), np.zeros(2)
+    for _ in range(4):
+        # Huber's weights, so that no outlier decides.
+        errors = abs(z - fitted @ design)
+        typical = 1.5 * np.median(errors) + 0.1 * np.mean(errors) + 1e-100
+        weighted = design * (2 * typical / np.maximum(errors, 2 * typical))
+        normal = weighted @ design.T + np.diag([1e-300, _BIAS_PENALTY * typical**2])
+        fitted = np.linalg.solve(normal, weighted @ z)
+    weight = float(fitted[1])
+    return float(np.mean(residual - weight * bias)) * has_drifted, weight
+
+
+def fit_log_variance(factors: tuple[np.ndarray, np.ndarray], squares: np.ndarray) -> np.ndarray:
+    """By Gaussian likelihood. The default is a variance in proportion to floor + spread."""
+    of_mean, (_, u, *of_u) = factors
+    level = np.log(np.mean(squares * np.exp(-u)))
+    # Errors of exactly 0, as with a zero-inflated target, would otherwise pull without limit.
+    relative = np.maximum(squares * np.exp(-u - level), 0.01)
+
+    def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = relative * np.exp(-change.clip(-60, 60))
+        return np.sum(change + scaled) / 2, (1 - scaled) / 2
+
+    units = np.array([_SLOPE_PENALTY] + [_RAMP_PENALTY] * 2 * basis.RAMPS) ** -0.5
+    features = np.vstack([u, *of_u[: basis.RAMPS], of_mean[1:]]) * units[:, None]
+    (intercept,), (weights,), _ = fit_curves(
+        features, loss, np.zeros(1), np.full(1, 0.5), np.eye(1)
+    )
+    slope, along_u, along_mean = np.split(weights * units, [1, 1 + basis.RAMPS])
+    return basis.coefficients(np.r_[level + intercept, 1 + slope, along_u], along_mean)

@@ -1,0 +1,63 @@
+"""Minimises the smooth, penalised losses of the calibration."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+
+# Maps `[curves, rows]` predictions to the total loss and its slope in each.
+Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+class Fitted(NamedTuple):
+    intercepts: np.ndarray  # [curves]
+    weights: np.ndarray  # [curves, features]
+    # [curves, rows]: how each row's prediction would change, had the fit not seen that row.
+    without_own_row: np.ndarray
+
+
+def fit_curves(
+    features: np.ndarray, loss: Loss, start: np.ndarray, curvature: np.ndarray, prior: np.ndarray
+) -> Fitted:
+    """Fits each curve as an intercept plus a weighted sum of `[features, rows]`.
+
+    `start` and `curvature` give each curve's intercept and the loss's second derivative there. A
+    feature's weights have the Gaussian prior covariance `prior` across the curves.
+    """
+    # On principal axes the Hessian is nearly block diagonal. Scaled by it, L-BFGS needs few steps.
+    centre = features.mean(axis=1)
+    centred = features - centre[:, None]
+    spreads, axes = np.linalg.eigh(centred @ centred.T)
+    axes, spreads = axes[:, spreads > 1e-6], spreads[spreads > 1e-6]
+    design = np.vstack([np.ones(features.shape[1]), axes.T @ centred]).astype(np.float32)
+    penalties = np.linalg.inv(prior) * np.append(0, np.ones(len(spreads)))[:, None, None]
+    hessians = np.append(features.shape[1], spreads)[:, None, None] * np.diag(curvature) + penalties
+    scales = np.linalg.inv(np.linalg.cholesky(hessians))
+
+    def weights_at(point: np.ndarray) -> np.ndarray:
+        weights = np.einsum("fkj,fk->fj", scales, point.reshape(len(design), -1))
+        weights[0] += start
+        return weights
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = weights_at(point)
+        total, slopes = loss(weights.T.astype(np.float32) @ design)
+        pulls = np.einsum("fjk,fk->fj", penalties, weights)
+        gradient = np.einsum("fkj,fj->fk", scales, design @ slopes.T + pulls)
+        return total + np.vdot(weights, pulls) / 2, gradient.ravel()
+
+    # In these units a step of 1 is about one standard error.
+    options = {"maxiter": 50, "gtol": 0.1, "ftol": 0}
+    origin = np.zeros(len(design) * len(start))
+    best = scipy.optimize.minimize(objective, origin, jac=True, method="L-BFGS-B", options=options)
+    on_axes = weights_at(best.x)
+    slopes = loss(on_axes.T.astype(np.float32) @ design)[1]
+    # One Newton step from the optimum, with the row's own pull taken away.
+    leverage = np.linalg.inv(hessians[1:]).astype(np.float32)
+    squares = design[1:] ** 2
+    changes = np.stack(
+        [np.sum(leverage[:, j].T @ squares * slopes, axis=0) for j in range(len(start))]
+    )
+    weights = (axes @ on_axes[1:]).T
+    return Fitted(on_axes[0] - weights @ centre, weights, changes)

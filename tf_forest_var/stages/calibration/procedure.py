@@ -1,0 +1,98 @@
+"""The steps of `calibrate`: honest residuals first, and then each target's curves."""
+
+import numpy as np
+
+from tf_forest_var.data.rows import Rows
+from tf_forest_var.stages.base import Arrays, Context
+from tf_forest_var.stages.calibration import cross_validation, held_out, out_of_bag, provenance
+from tf_forest_var.stages.calibration import levels as level_grid
+from tf_forest_var.stages.calibration.evidence import Residuals, calibrated_table
+from tf_forest_var.stages.calibration.fitting import TargetFit
+from tf_forest_var.stages.calibration.folds import folds_of
+from tf_forest_var.stages.calibration.options import Options
+from tf_forest_var.stages.calibration.provenance import Method, Plan
+from tf_forest_var.stages.calibration.record import Record
+from tf_forest_var.stages.calibration.support import Support
+from tf_forest_var.stages.exact import shard_of
+from tf_forest_var.stages.target_scale import check_target_scale
+
+
+def _require_rows(found: int, needed: int, kind: str, coverage: float) -> None:
+    if found < needed:
+        raise ValueError(
+            f"Too few rows for coverage={coverage}: it needs {needed} {kind}, and x has {found}."
+        )
+
+
+def _residuals(
+    context: Context, leaf_table: np.ndarray, plan: Plan, options: Options
+) -> tuple[Method, Residuals]:
+    engine, rows, groups = context.engine, plan.rows, plan.groups
+    if plan.bags:
+        return plan.method, out_of_bag.residuals(engine, rows, plan.bags, groups)
+    if plan.method is Method.CROSS_VALIDATION:
+        if context.source is None:
+            raise ValueError(
+                "cv needs the source model, which LeafVariance and loaded layers do not have. Use "
+                "a ForestVariance made from the model, or held-out rows."
+            )
+        folds = folds_of(options.cv, rows, groups)
+        found = cross_validation.residuals(engine, context.source, rows, folds, options.verbose)
+        if found:
+            return plan.method, found
+    elif rows.weights is not None:
+        raise ValueError("sample_weight is for a training set's weights, but x is held out.")
+    needed = 2 * level_grid.rows_for_coverage(options.coverage)
+    _require_rows(len(rows), needed, "held-out rows", options.coverage)
+    is_seen = plan.adapt_saw_rows or plan.method is Method.CROSS_VALIDATION
+    return Method.HELD_OUT, held_out.residuals(engine, leaf_table, rows, groups, is_seen)
+
+
+def _precision(context: Context) -> float:
+    """The relative error that a leaf's value may have, from its sum or its stored type."""
+    ensemble = context.engine.ensemble
+    some = ensemble.leaf_values[:4096] if ensemble else np.zeros(1)
+    with np.errstate(over="ignore"):
+        is_float32 = np.all(some == some.astype(np.float32)) and np.any(
+            some != some.astype(np.float16)
+        )
+    return 2.0**-22 if is_float32 else 2.0**-40
+
+
+def fit(context: Context, exact: Arrays, rows: Rows, options: Options) -> dict[str, np.ndarray]:
+    """`exact` has the tables of the exact stage. Returns those of the calibration."""
+    coverage, leaf_table = float(options.coverage), exact["leaf_table"]
+    needed = level_grid.rows_for_coverage(coverage)
+    y = rows.y if rows.weights is None else rows.y[rows.weights > 0]
+    limits = options.limits_of(y)
+    _require_rows(len(y), needed, "rows or more", coverage)
+    check_target_scale(context.engine, rows)
+    plan = provenance.plan(context, shard_of(exact), rows, options)
+    method, residuals = _residuals(context, leaf_table, plan, options)
+    ranked = len((residuals.to_rank or residuals.to_fit).y)
+    _require_rows(ranked, needed, f"residuals ({method.value})", coverage)
+
+    levels = grid = level_grid.grid_for(ranked, coverage)
+    quantiles = options.quantile_levels()
+    if len(inside := quantiles[(grid[0] < quantiles) & (quantiles < grid[-1])]):
+        kept = np.r_[inside.round(15), level_grid.interval_levels(coverage), grid[[0, -1]]]
+        levels = level_grid.with_levels(grid, kept)
+    curves = []
+    for target, limit in enumerate(limits):
+        column = (slice(None), target)
+        to_fit, to_rank = (
+            residuals.to_fit.take(column),
+            residuals.to_rank and residuals.to_rank.take(column),
+        )
+        fitted = TargetFit(to_fit, Support.found_in(y[:, target], limit), _precision(context))
+        curves.append(fitted.curves(grid, levels, coverage, to_rank).flat())
+    if not np.isfinite(curves).all():
+        raise ValueError("y is too large: its residuals overflow float64. Rescale it.")
+    groups = 0 if plan.groups is None else len(np.unique(plan.groups))
+    return {
+        "calibration_table": calibrated_table(leaf_table, residuals.bias, residuals.noise),
+        "calibration_curves": np.stack(curves),
+        "calibration_record": Record(
+            coverage, method, residuals.rows, groups, levels, quantiles
+        ).flat(),
+    }
