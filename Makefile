@@ -22,7 +22,7 @@ test: $(CURRENT)/.installed $(TFDF)/.installed
 	$(MAKE) -j2 --output-sync test-current test-tfdf
 
 test-current test-tfdf: test-%: $(CURRENT)/.installed $(TFDF)/.installed
-	CUDA_VISIBLE_DEVICES= TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
+	CUDA_VISIBLE_DEVICES= OPENBLAS_NUM_THREADS=1 TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
 		.venvs/$*/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
 
 test-install: $(CURRENT)/.installed

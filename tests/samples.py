@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 import ydf
 from sklearn.ensemble import RandomForestRegressor
 
@@ -123,3 +124,31 @@ def with_every_output(model, x, y, layers=tfv, in_bag=True):
 
 def as_arrays(frame):
     return {name: column.to_numpy() for name, column in frame.items()}
+
+
+def calibrated(model, train, rows=None, dtype=None, **options):
+    return adapted(model, *train, dtype=dtype).calibrate(*(rows or train), **options)
+
+
+def coverage(layer, x, y):
+    """Of the served bounds, compared as a client would."""
+    out = layer(x)
+    return np.mean((np.asarray(out["lower"], float) <= y) & (y <= np.asarray(out["upper"], float)))
+
+
+def smooth(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.random((rows, 5))
+    return x, 10 * np.sin(3 * x[:, 0]) + 5 * x[:, 1] + rng.standard_normal(rows)
+
+
+def grown_forest(x, y, kind=RandomForestRegressor, **settings):
+    return sklearn_forest(x, y, kind, **{"n_estimators": 40, "min_samples_leaf": 1} | settings)
+
+
+def serve(path, name="serving_default"):
+    """An export's signature, as a function of arrays."""
+    loaded = tf.saved_model.load(str(path))
+    return lambda **inputs: loaded.signatures[name](
+        **{k: tf.constant(v) for k, v in inputs.items()}
+    )

@@ -154,3 +154,57 @@ def test_long_work_shows_progress_on_a_terminal_only(monkeypatch, capsys):
         adapted(samples.numbers_model(), dataset, None)
         print("end", file=stream, flush=True)
         assert b"Leaf moments" in os.read(screen, 4096)
+
+
+def test_features_that_mixed_precision_has_rounded_are_refused(flavour):
+    keras, layers = flavour
+    x, y = numbers()
+    layer = adapted(samples.numbers_model(), x, y, layers)
+
+    class Wrapper(keras.Model):
+        def call(self, x):
+            return layer(x)["mean"]
+
+    keras.mixed_precision.set_global_policy("mixed_float16")
+    try:
+        halves = [keras.Input([2]), keras.Input([2])]
+        for use in (lambda: Wrapper()(x), lambda: layer(keras.layers.Concatenate()(halves))):
+            with pytest.raises(TypeError, match=r"(?s)float16.*mixed precision"):
+                use()
+        np.testing.assert_array_equal(Wrapper(dtype="float32")(x), layer(x)["mean"])
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+
+
+def test_unknown_keywords_are_errors(flavour):
+    x, y = numbers()
+    layer = adapted(samples.numbers_model(), x, y, flavour[1])
+    for inputs in (x, flavour[0].Input([4])):
+        with pytest.raises(TypeError, match="coverage"):
+            layer(inputs, coverage=0.5)
+    with pytest.raises(TypeError, match="'jacknife'"):
+        layer.adapt(x, y, jacknife=True)
+    with pytest.raises(ValueError, match="varience"):
+        layer(x, keys="varience")
+
+
+def test_a_traced_leaf_variance_refuses_another_number_of_targets(flavour):
+    ids = np.random.default_rng(0).integers(0, 5, (400, 3))
+    layer = flavour[1].LeafVariance(5).adapt(ids, numbers()[1])
+    traced = tf.function(layer)
+    traced(ids)
+    layer.adapt(ids, numbers(targets=2)[1])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="number of targets has changed"):
+        traced(ids)
+
+
+def test_a_model_with_quantiles_is_saved_and_follows_a_new_calibration(flavour, tmp_path):
+    keras, layers = flavour
+    x, y = numbers()
+    layer = adapted(samples.numbers_model(), x, y, layers).calibrate(x, y, quantiles=[0.1, 0.6])
+    model = keras.Model(inputs := keras.Input([4]), layer(inputs))
+    model.predict(x, verbose=0)
+    layer.calibrate(*numbers(3000, 1), quantiles=[0.3, 0.99], coverage=0.5)
+    assert_outputs_close(model.predict(x, verbose=0), layer(x))
+    model.save(tmp_path / "model.keras")
+    assert_outputs_equal(keras.models.load_model(tmp_path / "model.keras")(x), layer(x))

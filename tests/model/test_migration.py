@@ -107,3 +107,31 @@ def test_weights_still_fit_a_layer_made_from_the_same_source_model():
     layer.set_weights(list(np.load(folder / "get_weights.npz").values()))
     expected = json.loads((folder / "expected.json").read_text())
     assert_outputs_close(layer(samples.table(300)[0][:40]), expected["outputs"], 1e-6)
+
+
+def test_an_old_calibration_keeps_its_interval_and_asks_for_the_rest():
+    import keras
+
+    case = Case(keras, tfv, "matrix")
+    layer = case.kind.from_config(case.config)
+    distribution = layer.distribution(case.x)
+    ends = [case.outputs["lower"], case.outputs["upper"]]
+    np.testing.assert_allclose(distribution.interval(0.8), ends, rtol=1e-8)
+    for ask in (distribution.quantile, distribution.cdf, distribution.interval):
+        with pytest.raises(RuntimeError, match="calibrate again"):
+            ask(0.5)
+    rows = samples.numbers(200, 5, targets=2)
+    assert tfv.evaluate(layer, *rows).coverage.min() > 0.6
+    with pytest.raises(ValueError, match="held_out=True"):
+        layer.calibrate(*rows)
+    assert layer.calibrate(*rows, held_out=True).distribution(case.x).cdf(1).shape == (40, 2)
+
+
+def test_old_calibrated_weights_are_refused_under_another_ddof():
+    import keras
+
+    case = Case(keras, tfv, "leaves")
+    with pytest.raises(ValueError, match="another ddof"):
+        tfv.LeafVariance(5, ddof=1).set_weights(
+            list(np.load(case.folder / "get_weights.npz").values())
+        )

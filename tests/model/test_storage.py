@@ -216,3 +216,31 @@ def test_damaged_text_is_reported(config):
     for text in (state[:-100], state[:999] + "AAAA" + state[1003:], "", None):
         with pytest.raises(ValueError, match="stored state is damaged"):
             tfv.ForestVariance.from_config(config | {"state": text})
+
+
+@pytest.mark.parametrize("other", [{"ddof": 1}, {"shrinkage": 2}, {}], ids=str)
+def test_statistics_of_another_layer_are_never_served(flavour, other, tmp_path):
+    keras, layers = flavour
+    x, y = numbers()
+    model = samples.numbers_model() if other else samples.sklearn_forest(x, y, random_state=1)
+    foreign, layer = (
+        adapted(model, x, y, layers, **other),
+        adapted(samples.numbers_model(), x, y, layers),
+    )
+    cause = next(iter(other), "another forest")
+    with pytest.raises(ValueError, match=cause):
+        layer.set_weights(foreign.get_weights())
+
+    wrapped, traced = functional(keras, layer), tf.function(layer)
+    calls = (traced, lambda x: wrapped.predict(x, verbose=0))
+    before = [call(x) for call in calls]
+    tf.train.Checkpoint(layer=layer).restore(
+        tf.train.Checkpoint(layer=foreign).save(tmp_path / "c")
+    )
+    for call in calls:
+        with pytest.raises(tf.errors.InvalidArgumentError, match="checkpoint of another forest"):
+            call(x)
+    with pytest.raises(ValueError, match=cause):
+        layer(x)
+    for call, expected in zip(calls, before, strict=True):
+        assert_outputs_equal(call(x), expected)

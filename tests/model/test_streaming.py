@@ -88,6 +88,8 @@ def test_merge_refuses_what_does_not_belong():
         with pytest.raises((ValueError, TypeError), match=reason):
             layer.merge(other)
     assert_outputs_equal(layer(x), before)
+    with pytest.raises(ValueError, match="in_bag=True"):
+        refused["in_bag=True"].update(x, y)
 
 
 def test_datasets_that_cannot_be_read_are_refused():

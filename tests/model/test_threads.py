@@ -12,12 +12,12 @@ def test_calls_during_updates_see_one_whole_set_of_statistics():
     layer, twin = adapted(model, x, y), adapted(model, x, y)
     valid = {twin(x)["variance"].numpy().tobytes()}
     for step in range(40):
-        twin.update(x, y * step)
+        twin.update(x, y + step)
         valid.add(twin(x)["variance"].numpy().tobytes())
 
     def updates():
         for step in range(40):
-            layer.update(x, y * step)
+            layer.update(x, y + step)
 
     def calls(call):
         seen = set()

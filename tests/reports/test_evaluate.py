@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import samples
+import scipy.stats
 import tensorflow as tf
 
 import tf_forest_var as tfv
@@ -37,5 +38,48 @@ def test_a_dataset_gives_the_report_of_its_rows():
     rows = samples.numbers(seed=1, targets=2)
     dataset = tf.data.Dataset.from_tensor_slices(rows).batch(7)
     assert str(tfv.evaluate(layer, dataset)) == str(tfv.evaluate(layer, *rows))
-    with pytest.raises(ValueError, match=r"calibrated for 0\.9"):
-        tfv.evaluate(layer, *rows, coverage=0.5)
+    np.testing.assert_allclose(tfv.evaluate(layer, *rows, coverage=0.5).coverage, 0.5, atol=0.12)
+
+
+def test_crps_pinball_and_pit_of_a_gaussian(unit_gaussian):
+    report = tfv.evaluate(unit_gaussian, [[0], [1]], [0.5, 7.0])
+    grid = np.linspace(-20, 30, 200_001)
+    cdfs = scipy.stats.norm.cdf(grid, [[0], [10]], [[1], [2]])
+    assert report.crps == pytest.approx(50 * np.mean((cdfs - (grid >= [[0.5], [7]])) ** 2), 1e-3)
+    assert report.pinball_loss[0.5] == pytest.approx((0.5 + 3) / 4)
+    assert report.pit_histogram.tolist() == [0.5, 0, 0, 0, 0, 0, 0.5, 0, 0, 0]
+
+
+def test_the_crps_is_the_served_distributions_and_ties_leave_the_pit_flat():
+    rng = np.random.default_rng(0)
+    train, (x, y) = ((x, rng.poisson(3 * x[:, 0])) for x in rng.random((2, 5000, 4)))
+    layer = samples.calibrated(samples.sklearn_forest(*train, min_samples_leaf=30), train)
+    report, counts = tfv.evaluate(layer, x, y), np.arange(40)
+    gaps = layer.distribution(x).cdf(counts).numpy() - (counts >= y[:, None])
+    assert report.crps == pytest.approx(np.mean(np.sum(gaps**2, axis=1)), rel=0.005)
+    np.testing.assert_allclose(report.pit_histogram, 0.1, atol=0.025)
+    bands = report.plot_fan().axes[0].get_legend_handles_labels()[1]
+    assert bands[:4] == ["98%", "90%", "80%", "50%"]
+
+
+def test_a_weight_counts_as_that_many_rows_in_a_dataset_too(unit_gaussian):
+    ids, y, weights = (
+        np.array([[0], [1], [0], [1]]),
+        np.array([0.3, 2, 5, 11]),
+        np.array([2, 0, 1, 3]),
+    )
+    expected = tfv.evaluate(unit_gaussian, ids.repeat(weights, 0), y.repeat(weights))
+    for report in (
+        tfv.evaluate(unit_gaussian, ids, y, sample_weight=weights),
+        tfv.evaluate(unit_gaussian, tf.data.Dataset.from_tensor_slices((ids, y, weights))),
+    ):
+        for name in ("rmse", "nll", "crps", "coverage", "interval_score", "pit_histogram"):
+            assert getattr(report, name) == pytest.approx(getattr(expected, name))
+
+
+def test_groups_get_the_figures_of_their_own_rows(unit_gaussian):
+    ids, y = np.array([[0], [1], [0], [1]]), np.array([0.3, 2, 5, 11])
+    report = tfv.evaluate(unit_gaussian, ids, y, groups=["north", "süd", "süd", "north"])
+    assert report.by_group["coverage"].to_dict() == {"north": 1, "süd": 0}
+    assert report.by_group["crps"]["süd"] == tfv.evaluate(unit_gaussian, ids[1:3], y[1:3]).crps
+    assert "süd" in str(report)

@@ -1,6 +1,6 @@
 """Runs a SavedModel through TensorFlow's C++ loader, as TF Serving does.
 
-Usage: cpp_loader.py MODEL REQUEST.json, in a process that imports none of tf_forest_var.
+Usage: cpp_loader.py MODEL REQUEST.json SIGNATURE, in a process that imports none of tf_forest_var.
 """
 
 import ctypes
@@ -75,7 +75,7 @@ def unregistered_ops(graph_def):
     return sorted(used - {op.name for op in registry.op})
 
 
-def run(path, request):
+def run(path, request, signature_name):
     saved = saved_model_pb2.SavedModel.FromString(Path(path, "saved_model.pb").read_bytes())
     if unknown := unregistered_ops(saved.meta_graphs[0].graph_def):
         return {"unregistered": unknown}
@@ -92,7 +92,7 @@ def run(path, request):
         ]
         return array_of(Output, found)
 
-    signature = saved.meta_graphs[0].signature_def["serving_default"]
+    signature = saved.meta_graphs[0].signature_def[signature_name]
     inputs, outputs = dict(signature.inputs), dict(signature.outputs)
     given = array_of(
         Pointer, [to_tensor(request[k], tf.as_dtype(v.dtype)) for k, v in inputs.items()]
@@ -104,6 +104,6 @@ def run(path, request):
 
 
 if __name__ == "__main__":
-    reply = run(sys.argv[1], json.loads(Path(sys.argv[2]).read_text()))
+    reply = run(sys.argv[1], json.loads(Path(sys.argv[2]).read_text()), sys.argv[3])
     assert "tf_forest_var" not in sys.modules
     print(json.dumps(reply))

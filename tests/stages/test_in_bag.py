@@ -6,6 +6,7 @@ from samples import adapted, numbers, with_label, ydf_learner
 from sklearn.ensemble import ExtraTreesRegressor
 
 import tf_forest_var as tfv
+from tf_forest_var.sources.yggdrasil import bags
 
 WEIGHTS = np.random.default_rng(0).uniform(0.5, 3, 600).astype(np.float32)
 
@@ -68,3 +69,39 @@ def test_says_why_ydf_bags_may_not_match(settings, advice):
     x, y = samples.table()
     with pytest.raises(ValueError, match=advice):
         adapted(ydf_learner(**settings).train(with_label(x, y)), x, y, in_bag=True)
+
+
+def test_cart_with_a_validation_set_of_its_own():
+    (x, y), learner = samples.table(), ydf_learner(ydf.CartLearner)
+    model = learner.train(with_label(x, y), valid=with_label(*samples.table(200, 1)))
+    for given in (learner, None):
+        in_bag, plain = adapted(model, x, y, learner=given, in_bag=True), adapted(model, x, y)
+        np.testing.assert_allclose(in_bag(x)["variance"], plain(x)["variance"], rtol=1e-6)
+
+
+# From std::uniform_int_distribution, compiled with GCC 12, with libc++ 14 and with GCC 10.
+@pytest.mark.parametrize(
+    ("method", "expected"),
+    [
+        ("by_multiplying", [746195096, 1229372338, 720286078, 1351139052, 1131438707, 153071882]),
+        ("by_masking", [141718875, 62234315, 1323582241, 469599092, 926014116, 1122672088]),
+        ("by_dividing", [763067507, 1257169996, 736572654, 1381690009, 1157021963, 156533030]),
+    ],
+)
+def test_the_draws_of_each_standard_library(method, expected):
+    (drawn,) = bags.bootstraps(123456, 1, 1_400_000_001, 6, getattr(bags, method))
+    assert drawn.tolist() == expected
+
+
+@pytest.mark.parametrize("method", ["by_masking", "by_dividing"])
+def test_a_forest_from_another_build_of_ydf(method):
+    rng = np.random.default_rng(0)
+    x = {"v": rng.random(70_000, np.float32)}
+    y = x["v"] + rng.normal(size=70_000)
+    model = ydf_learner(num_trees=3, max_depth=6).train(with_label(x, y))
+    for tree, drawn in enumerate(bags.bootstraps(123456, 3, 70_000, 70_000, getattr(bags, method))):
+        learner = ydf_learner(
+            num_trees=1, max_depth=9, min_examples=50, bootstrap_training_dataset=False
+        )
+        model.set_tree(tree, learner.train({"v": x["v"][drawn], "y": y[drawn]}).get_tree(0))
+    assert "sampling_variance" in adapted(model, x, y, in_bag=True, jackknife=True)(x)

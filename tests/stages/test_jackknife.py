@@ -86,3 +86,16 @@ def test_needs_a_bootstrap():
     x, y = numbers()
     with pytest.raises(ValueError, match="without bootstrap"):
         adapted(sklearn_forest(x, y, ExtraTreesRegressor), x, y, jackknife=True)
+
+
+def test_says_more_than_the_between_variance_does():
+    """With many trees it follows the raw estimate, row by row."""
+    (x, y), (new, _) = numbers(100), numbers(300, 1)
+    layer = adapted(sklearn_forest(x, y, n_estimators=1500), x, y, jackknife=True)
+    out = layer(new)
+    ratios = [
+        v / out["between_variance"]
+        for v in (out["sampling_variance"], raw_estimate(layer, new)[:, 0])
+    ]
+    assert np.corrcoef(ratios)[0, 1] > 0.95
+    assert np.mean(ratios[0]) == pytest.approx(np.mean(ratios[1]), rel=0.15)

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import tensorflow as tf
 
 from tf_forest_var.data.rows import Rows
 
 # Copies in fewer rows than this move the coverage by a fraction of a point.
 _NEGLIGIBLE_SHARE = 0.01
+# Real columns are related, so rows repeat by chance more often than shuffled ones do.
+_CORRELATION = 3
 
 
 def hashes(matrix: np.ndarray) -> np.ndarray:
@@ -45,9 +48,9 @@ def groups_of_copies(rows: Rows) -> np.ndarray | None:
     is_repeated = multiplicity(keys) > 1
     if is_repeated.mean() < _NEGLIGIBLE_SHARE:
         return None
-    expected_twins = (len(x) - 1) * chance_of_row(x, rows.y)
-    is_copy = is_repeated & (expected_twins < 1)
-    by_chance = -np.expm1(-expected_twins[expected_twins < 1])
+    expected_twins = _CORRELATION * (len(x) - 1) * chance_of_row(x, rows.y)
+    is_copy = is_repeated & (expected_twins < _CORRELATION)
+    by_chance = -np.expm1(-expected_twins[expected_twins < _CORRELATION])
     if is_copy.sum() - by_chance.sum() < _NEGLIGIBLE_SHARE * len(x) + 3 * np.sqrt(by_chance.sum()):
         return None
     return pd.factorize(np.where(is_copy, keys, np.arange(len(x))))[0]
@@ -68,3 +71,11 @@ def read_groups(groups: object, rows: int) -> np.ndarray | None:
     if len(labels) == 1:
         raise ValueError(f"groups must name at least two groups, got only {labels[0]!r}.")
     return numbers if len(labels) < rows else None
+
+
+def membership(groups: np.ndarray) -> scipy.sparse.csr_array:
+    """`[groups, rows]`, with the groups in the order of their numbers."""
+    numbers = np.unique(groups, return_inverse=True)[1]
+    return scipy.sparse.csr_array(
+        (np.ones(len(groups), np.float32), (numbers, np.arange(len(groups))))
+    )

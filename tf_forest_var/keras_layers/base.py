@@ -255,11 +255,9 @@ class VarianceLayer(Layer):
         return self._predictor().outputs(inputs, selected, self._output_dtype)
 
     def _predictor(self) -> Predictor:
-        estimator = self.estimator
         if not tf.executing_eagerly() and is_in_keras_export():
-            portable = estimator.frozen(native=False).predictor
-            estimator.use_in_graph(tf.compat.v1.get_default_graph(), portable)
-        return estimator.predictor()
+            self.estimator.use_stock_ops_in_graph(tf.compat.v1.get_default_graph())
+        return self.estimator.predictor()
 
     def get_weights(self) -> list[np.ndarray]:
         """Returns the statistics, which `set_weights` puts into a layer of the same model."""

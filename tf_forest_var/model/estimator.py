@@ -2,7 +2,7 @@
 
 import dataclasses
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
@@ -32,6 +32,7 @@ class Estimator:
         self.context = context
         self.state = outside_any_scope(lambda: State(context))
         self._home = distribute.Home()
+        self._stock_predictor: Callable[[], Predictor | None] = lambda: None
         self._for_graph: weakref.WeakKeyDictionary[tf.Graph, Predictor] = (
             weakref.WeakKeyDictionary()
         )
@@ -66,6 +67,14 @@ class Estimator:
 
     def frozen(self, native: bool) -> Frozen:
         return Frozen(outside_any_scope(self.predictor), native)
+
+    def use_stock_ops_in_graph(self, graph: tf.Graph) -> None:
+        """Graphs that are alive together share their variables, as one SavedModel's must."""
+        predictor = self._stock_predictor()
+        if predictor is None or predictor.statistics is not self.state.current():
+            predictor = self.frozen(native=False).predictor
+            self._stock_predictor = weakref.ref(predictor)
+        self.use_in_graph(graph, predictor)
 
     def _read_shard(self, examples: Labelled, verbose: Verbose) -> Shard:
         engine, workers = self.engine, self._home.workers()

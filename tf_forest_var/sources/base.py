@@ -18,6 +18,7 @@ class Source(abc.ABC):
 
     dtype: str  # Of the model's own predictions.
     leaves_hold_means = True
+    knows_settings = True  # Otherwise `refit` goes by what the trees show.
     # What else can keep the bags from matching, besides the rows themselves.
     bag_advice = ""
     # How many distinct training rows each leaf has, where the model records it.

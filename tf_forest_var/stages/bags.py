@@ -12,6 +12,7 @@ from tf_forest_var.engines.base import Engine
 from tf_forest_var.sources.base import Source
 
 _TREES_TO_TRY = 2  # A wrong candidate fails on these, before the other trees' rows are drawn.
+_OTHER_Y = "y does not give the leaves the values that they have"
 
 
 class BagsNotRecovered(ValueError):
@@ -55,7 +56,7 @@ def _proven_moments(
     values = engine.trees.leaf_values[leaves]
     tolerance = 1e-4 * np.ptp(rows.y, axis=0) + 1e-6 * np.abs(rows.y).max(axis=0)
     if source.leaves_hold_means and np.any(abs(moments.mean_or(values) - values) > tolerance):
-        raise BagsNotRecovered(source, "y does not give the leaves the values that they have")
+        raise BagsNotRecovered(source, _OTHER_Y)
     return moments
 
 
@@ -76,7 +77,7 @@ def recover_bags(engine: Engine, source: Source, rows: Rows) -> Bags:
                 weights = _weights(np.stack(first), row_weights)
                 _proven_moments(engine, source, rows, weights, range(len(first)))
             except BagsNotRecovered as mismatch:
-                failure = mismatch
+                failure = failure if failure.finding == _OTHER_Y else mismatch
                 continue
             draws = np.stack(first + _count_draws(candidate, len(rows)))
             parts = [

@@ -42,7 +42,9 @@ def _check_target(y: np.ndarray, predicted: np.ndarray) -> None:
     if not np.isfinite(correlation):
         return
     noise = 1 / np.sqrt(len(y))
-    misfit = np.mean(abs(y - predicted))
+    misfit, shift = np.mean(abs(y - predicted)), abs(np.mean(y - predicted))
+    # Each transform moves nearly every y the same way.
+    is_one_sided = abs(np.mean(y > predicted) - 0.5) > 0.4
     misfits = {}
     for name, transform in _TRANSFORMS.items():
         values = transform(y)
@@ -50,7 +52,8 @@ def _check_target(y: np.ndarray, predicted: np.ndarray) -> None:
         is_unbiased = abs(errors.mean()) < 0.5 * errors.std() + 0.05 * predicted.std()
         # A shift can bring log(y) to the model's level, but not also to its spread.
         has_spread = values.std() > 0.8 * linked * predicted.std()
-        if is_unbiased and has_spread and linked > 4 * noise:
+        removes_shift = shift > 3 * abs(errors.mean()) + 2 * noise * np.std(y - predicted)
+        if is_one_sided and removes_shift and is_unbiased and has_spread and linked > 4 * noise:
             misfits[name] = np.mean(abs(errors))
     if misfits and misfits[best := min(misfits, key=misfits.__getitem__)] < 0.6 * misfit:
         _refuse(f"the model predicts {best}", y, predicted)

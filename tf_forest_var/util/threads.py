@@ -1,11 +1,14 @@
 """Runs library calls that release the GIL on TensorFlow's share of the cores."""
 
 import concurrent.futures
+import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import tensorflow as tf
+import threadpoolctl
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -18,3 +21,13 @@ def threaded_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield from pool.map(work, items)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def _pools() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController()
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager:
+    """On small matrices, NumPy's and SciPy's pools take far longer contending than computing."""
+    return _pools().limit(limits=1, user_api="blas")

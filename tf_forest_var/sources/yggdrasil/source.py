@@ -66,6 +66,7 @@ class YggdrasilSource(Source):
         super().__init__(forest, schema, Aggregation(), data_spec.created_num_rows)
         self._spec = _encoded_spec(data_spec, [*spec_columns, model.label_col_idx()])
         self._settings = settings or Settings.seen_in(forest, self.training_rows)
+        self.knows_settings = settings is not None
         self._trees = len(forest.roots)
 
     def candidate_bags(self, rows: int) -> Iterator[Iterable[np.ndarray]]:

@@ -26,8 +26,26 @@ def _evidence(engine: Engine, noise: np.ndarray, rows: Rows) -> Evidence:
     return Evidence.walked(engine, rows.x, rows.y, table)
 
 
+def _require_alike(engine: Engine, copy: Engine, train: Rows) -> None:
+    """A copy that fits its rows much more closely than the model would flatter it."""
+    errors = [
+        np.mean(abs(_evidence(each, np.zeros_like(each.trees.leaf_values), train).residual))
+        for each in (engine, copy)
+    ]
+    if errors[0] > 1.2 * errors[1] + 1e-6 * train.y.std():
+        raise ValueError(
+            "Cross-validation must refit the model, but YDF's default settings give a different "
+            "one. Pass learner= to ForestVariance, or calibrate with held_out=True on other rows."
+        )
+
+
 def residuals(
-    engine: Engine, source: Source, rows: Rows, folds: list[Fold], verbose: Verbose
+    engine: Engine,
+    source: Source,
+    rows: Rows,
+    groups: np.ndarray | None,
+    folds: list[Fold],
+    verbose: Verbose,
 ) -> Residuals | None:
     """Gives None if the model does worse on these rows than its copies that never saw them.
 
@@ -36,13 +54,16 @@ def residuals(
     noise, parts, own = _noise(engine, rows), [], []
     with source.quiet(), progress_bar("Cross-validation", len(folds), "fold", verbose) as bar:
         for train_rows, test_rows in folds:
+            if rows.weights is not None:
+                test_rows = test_rows[rows.weights[test_rows] > 0]
             train, test = rows[train_rows], rows[test_rows]
-            if test.weights is not None:
-                test = test[np.flatnonzero(test.weights)]
             forest = source.refit(train.x.numpy(), train.y, train.weights)
             copy = NativeEngine(Ensemble.of(forest, source.schema, source.aggregation, len(train)))
-            parts.append(_evidence(copy, _noise(copy, train), test))
+            group = test_rows if groups is None else groups[test_rows]
+            parts.append(_evidence(copy, _noise(copy, train), test).in_groups(group))
             own.append(_evidence(engine, noise, test).residual)
+            if not source.knows_settings and len(parts) == 1:
+                _require_alike(engine, copy, train)
             bar.update()
     evidence = Evidence.concatenate(parts)
     errors, own_errors = (abs(r).mean(axis=0) for r in (evidence.residual, np.concatenate(own)))

@@ -45,13 +45,15 @@ class Evidence(NamedTuple):
     mean: np.ndarray
     spread: np.ndarray
     bias: np.ndarray
+    group: np.ndarray  # Rows that must be left out together share a number.
 
     @classmethod
     def walked(cls, engine: Engine, x: tf.Tensor, y: np.ndarray, table: np.ndarray) -> "Evidence":
         """For rows that have had no part in `table`, which is `CALIBRATED`."""
         summary = engine.summarise(x, table, y.shape[1], tf.float64)
         sums = summary.mean, summary.between_variance, summary.extra_means
-        return cls(y, *np.stack(Signals.by_target(*sums, y.shape[1]), axis=-1))
+        mean, spread, bias = np.stack(Signals.by_target(*sums, y.shape[1]), axis=-1)
+        return cls(y, mean, spread, bias, y).in_groups(np.arange(len(y)))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Evidence"]) -> "Evidence":
@@ -64,6 +66,9 @@ class Evidence(NamedTuple):
     @property
     def signals(self) -> Signals:
         return Signals(self.mean, self.spread, self.bias)
+
+    def in_groups(self, groups: np.ndarray) -> "Evidence":
+        return self._replace(group=np.broadcast_to(groups[:, None], self.y.shape))
 
     def take(self, place: np.ndarray | tuple[slice, int]) -> "Evidence":
         return Evidence._make(field[place] for field in self)

@@ -1,5 +1,7 @@
 """Fits one target's curves, and moves each to its conformal rank."""
 
+from typing import NamedTuple
+
 import numpy as np
 import tensorflow as tf
 
@@ -10,12 +12,18 @@ from tf_forest_var.stages.calibration.evidence import Evidence
 from tf_forest_var.stages.calibration.levels import coordinate, interval_levels
 from tf_forest_var.stages.calibration.moment_fit import fit_log_variance, fit_mean
 from tf_forest_var.stages.calibration.quantile_fit import fit_quantiles
-from tf_forest_var.stages.calibration.support import Support
+from tf_forest_var.stages.calibration.support import FAR, Support
 from tf_forest_var.util import randomness
 
 _ROWS_TO_FIT = 1 << 15  # Some seventy coefficients gain nothing from more.
 _ROWS_TO_CHOOSE_ON = 1 << 13
-_LEVELS_TO_CHOOSE_ON = np.array([0.15, 0.5, 0.85])
+_LEVELS_TO_CHOOSE_ON = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+
+
+class _Form(NamedTuple):
+    follows_mean: bool  # See `Curves`.
+    # Fits a discrete y with noise added, which makes its quantiles smooth (Machado, Santos Silva).
+    is_jittered: bool
 
 
 def _at_most(evidence: Evidence, rows: int) -> Evidence:
@@ -49,24 +57,25 @@ class TargetFit:
         )
 
     def _fit(
-        self, evidence: Evidence, follows_mean: bool, levels: np.ndarray
+        self, evidence: Evidence, form: _Form, levels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        frame = self._curves(follows_mean, np.zeros((1, *basis.SHAPE)), [0, 0]).frame(
-            evidence.signals
-        )
+        none = np.zeros((1, *basis.SHAPE))
+        frame = self._curves(form.follows_mean, none, [0, 0]).frame(evidence.signals)
+        values = evidence.y, self._support.low, self._support.high
+        if form.is_jittered:
+            values = self._support.spread_out(evidence.y), -FAR, FAR
         with np.errstate(over="ignore"):
-            z, floor, cap = (
-                (v - frame.location.numpy()) / frame.scale.numpy()
-                for v in (evidence.y, self._support.low, self._support.high)
-            )
-        return fit_quantiles(self._basis.plain_factors(evidence.signals), z, floor, cap, levels)
+            z, floor, cap = ((v - frame.location.numpy()) / frame.scale.numpy() for v in values)
+        return fit_quantiles(
+            self._basis.plain_factors(evidence.signals), z, floor, cap, levels, evidence.group
+        )
 
-    def _pinball_loss(self, follows_mean: bool) -> float:
+    def _pinball_loss(self, form: _Form) -> float:
         evidence, levels = _at_most(self._evidence, _ROWS_TO_CHOOSE_ON), _LEVELS_TO_CHOOSE_ON
-        fitted, without_own_row = self._fit(evidence, follows_mean, levels)
-        curves = self._curves(follows_mean, fitted, [0, -1])
+        fitted, without_own_group = self._fit(evidence, form, levels)
+        curves = self._curves(form.follows_mean, fitted, [0, -1])
         frame = curves.frame(evidence.signals)
-        quantiles = self._support.rounded(curves.at_levels(frame) + frame.scale * without_own_row)
+        quantiles = self._support.rounded(curves.at_levels(frame) + frame.scale * without_own_group)
         gap = evidence.y - quantiles.numpy()
         return np.mean(gap * (levels[:, None] - (gap < 0)))
 
@@ -77,22 +86,23 @@ class TargetFit:
 
         Without rows `to_rank`, the fitted rows serve, each against curves that it had no part in.
         """
-        follows_mean = self._pinball_loss(True) <= self._pinball_loss(False)
-        fitted, without_own_row = self._fit(self._evidence, follows_mean, grid)
+        jitters = [False, True] if self._support.is_discrete else [False]
+        form = min((_Form(f, j) for j in jitters for f in (True, False)), key=self._pinball_loss)
+        fitted, without_own_group = self._fit(self._evidence, form, grid)
         knots, wanted = (coordinate(tf.constant(v)).numpy() for v in (grid, levels))
         blend = np.stack([np.interp(wanted, knots, one) for one in np.eye(len(grid))], axis=1)
         of_levels = np.tensordot(blend, fitted, 1)
 
         ends = np.searchsorted(levels, interval_levels(coverage)).tolist()
-        curves = self._curves(follows_mean, of_levels, ends)
-        changes = np.zeros(1) if to_rank else blend @ without_own_row
+        curves = self._curves(form.follows_mean, of_levels, ends)
+        changes = np.zeros(1) if to_rank else blend @ without_own_group
         of_levels[:, 0, 0] += _conformal_shifts(curves, levels, to_rank or self._evidence, changes)
         # An interval is closed, so each curve moves outward by more than any rounding error.
         margin = 1e-10 * abs(of_levels).sum(axis=(1, 2)) + self._rounding / np.sqrt(
             self._basis.floor
         )
         of_levels[:, 0, 0] += np.sign(levels - 0.5) * margin
-        return self._curves(follows_mean, of_levels, ends)
+        return self._curves(form.follows_mean, of_levels, ends)
 
 
 def _conformal_shifts(

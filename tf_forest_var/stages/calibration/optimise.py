@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
+from tf_forest_var.data.repeats import membership
+
 # Maps `[curves, rows]` predictions to the total loss and its slope in each.
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -13,8 +15,8 @@ Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 class Fitted(NamedTuple):
     intercepts: np.ndarray  # [curves]
     weights: np.ndarray  # [curves, features]
-    # [curves, rows]: how each row's prediction would change, had the fit not seen that row.
-    without_own_row: np.ndarray
+    # Given each row's group, how its `[curves, rows]` predictions would change without that group.
+    without_own_group: Callable[[np.ndarray], np.ndarray]
 
 
 def fit_curves(
@@ -52,12 +54,18 @@ def fit_curves(
     origin = np.zeros(len(design) * len(start))
     best = scipy.optimize.minimize(objective, origin, jac=True, method="L-BFGS-B", options=options)
     on_axes = weights_at(best.x)
-    slopes = loss(on_axes.T.astype(np.float32) @ design)[1]
-    # One Newton step from the optimum, with the row's own pull taken away.
-    leverage = np.linalg.inv(hessians[1:]).astype(np.float32)
-    squares = design[1:] ** 2
-    changes = np.stack(
-        [np.sum(leverage[:, j].T @ squares * slopes, axis=0) for j in range(len(start))]
-    )
+
+    def without_own_group(groups: np.ndarray) -> np.ndarray:
+        """One Newton step from the optimum, with the group's own pull taken away."""
+        slopes = loss(on_axes.T.astype(np.float32) @ design)[1].T.copy()
+        steps, changes = np.linalg.inv(hessians).astype(np.float32), np.zeros_like(slopes)
+        members = membership(groups)
+        for step, feature in zip(steps[1:], design[1:, :, None], strict=True):
+            pulls = slopes * feature
+            if members.shape[0] < len(groups):
+                pulls = members.T @ (members @ pulls)
+            changes += pulls @ step * feature
+        return changes.T
+
     weights = (axes @ on_axes[1:]).T
-    return Fitted(on_axes[0] - weights @ centre, weights, changes)
+    return Fitted(on_axes[0] - weights @ centre, weights, without_own_group)

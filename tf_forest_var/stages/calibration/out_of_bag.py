@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from tf_forest_var.core.moments import Moments, ratio
+from tf_forest_var.data.repeats import membership
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.engines.base import Engine, moments_by_leaf
 from tf_forest_var.stages.bags import Bags
@@ -23,11 +24,6 @@ _MOST_ROWS = 1 << 15  # To fit on and to rank. The leaves' biases come from all 
 # pass it, and there the correction is small and much the same for all rows.
 _PAIRS = 1 << 23
 _CELLS_TO_KEEP = 1 << 26  # Above this many rows x trees, the trees are walked twice.
-
-
-def _membership(groups: np.ndarray) -> csr_array:
-    """`[groups, rows]`"""
-    return csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))))
 
 
 def _is_out(draws: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
@@ -136,7 +132,7 @@ def residuals(engine: Engine, rows: Rows, bags: Bags, groups: np.ndarray | None)
     )
     some = chosen[: max(32, int(_PAIRS / pairs_per_row))]
     centre = mean[usable].mean(axis=0) if len(usable) else 0
-    members = None if groups is None else _membership(groups)[groups[some]]
+    members = None if groups is None else membership(groups)[groups[some]]
     bias, local_bias = np.empty_like(noise), np.zeros((len(chosen), targets))
 
     def neighbours(part: range) -> tuple[np.ndarray, list[csr_array]]:
@@ -162,5 +158,6 @@ def residuals(engine: Engine, rows: Rows, bags: Bags, groups: np.ndarray | None)
     own = _own_influence(products(), trees_of_row, some, rows.y - centre, mean - centre)
     usual_share = ratio(np.sum(own * residual[some], axis=0), np.sum(residual[some] ** 2, axis=0))
     local_bias += np.concatenate([own, usual_share * residual[chosen[len(some) :]]])
-    evidence = Evidence(rows.y[chosen], mean[chosen], spread[chosen], local_bias)
+    group = np.tile((chosen if groups is None else groups[chosen])[:, None], targets)
+    evidence = Evidence(rows.y[chosen], mean[chosen], spread[chosen], local_bias, group)
     return Residuals(evidence, None, bias, noise, len(usable))

@@ -15,6 +15,7 @@ from tf_forest_var.stages.calibration.record import Record
 from tf_forest_var.stages.calibration.support import Support
 from tf_forest_var.stages.exact import shard_of
 from tf_forest_var.stages.target_scale import check_target_scale
+from tf_forest_var.util.threads import one_blas_thread
 
 
 def _require_rows(found: int, needed: int, kind: str, coverage: float) -> None:
@@ -37,7 +38,9 @@ def _residuals(
                 "a ForestVariance made from the model, or held-out rows."
             )
         folds = folds_of(options.cv, rows, groups)
-        found = cross_validation.residuals(engine, context.source, rows, folds, options.verbose)
+        found = cross_validation.residuals(
+            engine, context.source, rows, groups, folds, options.verbose
+        )
         if found:
             return plan.method, found
     elif rows.weights is not None:
@@ -84,8 +87,9 @@ def fit(context: Context, exact: Arrays, rows: Rows, options: Options) -> dict[s
             residuals.to_fit.take(column),
             residuals.to_rank and residuals.to_rank.take(column),
         )
-        fitted = TargetFit(to_fit, Support.found_in(y[:, target], limit), _precision(context))
-        curves.append(fitted.curves(grid, levels, coverage, to_rank).flat())
+        with one_blas_thread():
+            fitted = TargetFit(to_fit, Support.found_in(y[:, target], limit), _precision(context))
+            curves.append(fitted.curves(grid, levels, coverage, to_rank).flat())
     if not np.isfinite(curves).all():
         raise ValueError("y is too large: its residuals overflow float64. Rescale it.")
     groups = 0 if plan.groups is None else len(np.unique(plan.groups))

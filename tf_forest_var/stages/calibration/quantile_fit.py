@@ -6,16 +6,15 @@ import scipy.stats
 from tf_forest_var.stages.calibration import basis
 from tf_forest_var.stages.calibration.optimise import fit_curves
 
-# The prior variances of a coefficient: for shifting, stretching or skewing all the quantiles
-# together, and for moving a few neighbouring ones.
-_SHARED_VARIANCE, _LOCAL_VARIANCE = 1 / 30, 1 / 100
+_PRIOR_VARIANCE = 1 / 30
 
 
 def _prior(default: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """A coefficient may shift, stretch or skew all quantiles, or move a few neighbouring ones."""
     together = np.outer(default, default) + (1 + np.outer(abs(default), abs(default))) / 2
     reach = np.sqrt(1 + (default - np.median(default)) ** 2 / 2)
     closeness = np.exp(-(np.subtract.outer(scores, scores) ** 2) / 2) + 1e-3 * np.eye(len(scores))
-    return _SHARED_VARIANCE * together + _LOCAL_VARIANCE * np.outer(reach, reach) * closeness
+    return _PRIOR_VARIANCE * (together + np.outer(reach, reach) * closeness)
 
 
 def _softly_above(
@@ -33,8 +32,9 @@ def fit_quantiles(
     floor: np.ndarray,
     cap: np.ndarray,
     levels: np.ndarray,
+    groups: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns `[levels, *basis.SHAPE]`, and `Fitted.without_own_row`.
+    """Returns `[levels, *basis.SHAPE]`, and `Fitted.without_own_group`.
 
     The default is the same quantiles of z in every row. `floor` and `cap` are each row's limits
     of z. A curve beyond a limit counts as on it (Powell's censored quantile regression), which is
@@ -90,4 +90,4 @@ def fit_quantiles(
     )
     curves = centring[0].T @ curves @ centring[1] * unit
     curves[:, 0, 0] += middle
-    return curves, changes * unit
+    return curves, changes(groups) * unit

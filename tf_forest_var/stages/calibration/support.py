@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tf_forest_var.util import randomness
 from tf_forest_var.util.types import Array
 
 CELLS = 64
@@ -64,13 +65,25 @@ class Support(NamedTuple):
     def high(self) -> Array:
         return self.values[-1]
 
+    @property
+    def is_discrete(self) -> bool:
+        has_no_gaps = np.all(self.ends[:-1] >= self.starts[1:])
+        return bool((self.is_whole[0] or has_no_gaps) and self.low < self.high)
+
     def rounded(self, continuous: tf.Tensor) -> tf.Tensor:
-        flat = tf.clip_by_value(tf.reshape(continuous, [-1]), -FAR, FAR)
-        cell = tf.searchsorted(self.ends, flat)
-        outside = tf.where(tf.cast(self.is_whole, tf.bool), tf.math.rint(flat), flat)
-        is_inside = flat >= tf.gather(self.starts, cell)
-        rounded = tf.where(is_inside, tf.gather(self.values, cell), outside)
-        return tf.reshape(rounded, tf.shape(continuous))
+        values = tf.where(tf.cast(self.is_whole, tf.bool), tf.math.rint(continuous), continuous)
+        values = tf.clip_by_value(values, self.low, self.high)
+
+        def to_inner_cells() -> tf.Tensor:
+            flat = tf.reshape(values, [-1])
+            cell = tf.searchsorted(self.ends, flat)
+            inside = tf.where(
+                flat >= tf.gather(self.starts, cell), tf.gather(self.values, cell), flat
+            )
+            return tf.reshape(inside, tf.shape(values))
+
+        # Most targets have none, and the search would take as long as all the curves.
+        return tf.cond(tf.less(self.starts[1], self.high), to_inner_cells, lambda: values)
 
     def greatest_at_most(self, thresholds: tf.Tensor) -> tf.Tensor:
         """The greatest continuous value that is rounded to each threshold or less."""
@@ -81,6 +94,17 @@ class Support(NamedTuple):
         least = tf.gather(tf.pad(self.ends, [[1, 0]], constant_values=-FAR), after)
         most = tf.gather(tf.pad(self.starts, [[0, 1]], constant_values=FAR), after)
         return tf.reshape(tf.maximum(least, tf.minimum(flat_or_half, most)), tf.shape(thresholds))
+
+    def spread_out(self, y: np.ndarray) -> np.ndarray:
+        """A discrete y, each moved at random among the values that round to it."""
+        if self.is_whole[0]:
+            below = above = np.full(len(y), 0.5)
+        else:
+            values = np.unique(self.values)
+            # Halfway to the neighbours, and at each end as far outward as inward.
+            gaps, place = np.pad(np.diff(values) / 2, 1, "edge"), np.searchsorted(values, y)
+            below, above = gaps[place], gaps[place + 1]
+        return y + randomness.generator().uniform(-below, above)
 
     def cells_of(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The least continuous value that rounds to y or more, and the greatest to y or less."""

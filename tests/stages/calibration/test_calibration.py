@@ -2,20 +2,10 @@ import numpy as np
 import pytest
 import samples
 import scipy.stats
-from reference import assert_outputs_close, assert_outputs_equal
-from samples import adapted, numbers, sklearn_forest
-from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+from reference import assert_outputs_equal
+from samples import adapted, calibrated, numbers, sklearn_forest
 
 import tf_forest_var as tfv
-from tf_forest_var.data.rows import Labelled
-from tf_forest_var.stages.bags import recover_bags
-from tf_forest_var.stages.calibration import residuals
-
-
-def calibrated(model, train, rows=None, **options):
-    layer = adapted(model, *train)
-    layer.calibrate(*(rows or train), **options)
-    return layer
 
 
 @pytest.mark.parametrize("held_out", [False, True])
@@ -57,15 +47,6 @@ def test_the_conformal_guarantee_holds_on_the_fewest_rows():
         layer.calibrate(*numbers(17, 1), coverage=0.8)
 
 
-def test_out_of_bag_residuals_are_sklearns_own():
-    x, y = numbers()
-    model = sklearn_forest(x, y, n_estimators=40, oob_score=True)
-    c = tfv.ForestVariance(model).estimator.context
-    rows = Labelled(x, y).in_memory(c.engine.encoder, 1)
-    evidence, _ = residuals.out_of_bag(c.engine, rows, recover_bags(c.engine, c.source, rows))
-    np.testing.assert_allclose(evidence.residual[:, 0], y - model.oob_prediction_, atol=1e-12)
-
-
 def test_corrects_the_bias_of_an_underfitted_forest():
     rng = np.random.default_rng(0)
     x = rng.random((4000, 4))
@@ -82,16 +63,17 @@ def test_corrects_the_bias_of_an_underfitted_forest():
 def test_follows_any_shift_and_scale(scale, shift, held_out):
     (x, y), (other, other_y) = numbers(), numbers(seed=1)
     model = sklearn_forest(x, y)
-    plain = calibrated(model, (x, y), (other, other_y) if held_out else None)(x)
+    plain = calibrated(model, (x, y), (other, other_y) if held_out else None, bounds=None)(x)
     for tree in model.estimators_:
         tree.tree_.value[:] = tree.tree_.value * scale + shift
     rows = (other, other_y * scale + shift) if held_out else None
-    moved = calibrated(model, (x, y * scale + shift), rows)(x)
+    moved = calibrated(model, (x, y * scale + shift), rows, bounds=None)(x)
     low, high = ("lower", "upper")[:: int(np.sign(scale))]
     back = {key: (moved[key] - shift) / scale for key in ("calibrated_mean", "lower", "upper")}
     back["calibrated_variance"] = moved["calibrated_variance"] / scale**2
     expected = plain | {"lower": plain[low], "upper": plain[high]}
-    assert_outputs_close(back, {key: expected[key] for key in back}, 1e-3)
+    for key, values in back.items():  # The fit stops within a fraction of its standard error.
+        np.testing.assert_allclose(values, expected[key], atol=0.04)
 
 
 def test_skewed_noise_gives_asymmetric_intervals():
@@ -114,48 +96,8 @@ def test_a_forest_that_is_never_wrong_gets_intervals_of_no_width():
 def test_weights_recover_the_bags_of_a_weighted_forest():
     (x, y), weights = samples.table(), 1.0 + np.arange(600) % 3
     model = samples.ydf_learner(weights="w").train(samples.with_label(x.assign(w=weights), y))
-    with pytest.raises(ValueError, match="sample_weight"):
-        calibrated(model, (x, y))
-    assert "lower" in calibrated(model, (x, y), sample_weight=weights)(x)
-
-
-@pytest.mark.parametrize("leaf", [1, 5, 40])
-@pytest.mark.parametrize("adapted_on_others", [False, True])
-def test_shuffled_training_rows_are_not_taken_as_held_out(leaf, adapted_on_others):
-    x, y = numbers(1500)
-    model = sklearn_forest(x, y, n_estimators=30, min_samples_leaf=leaf)
-    layer = adapted(model, *(numbers(seed=1) if adapted_on_others else (x, y)))
-    before = layer(x)
-    with pytest.raises(ValueError, match="Calibrate on held-out rows"):
-        layer.calibrate(x[::-1], y[::-1])
-    assert_outputs_equal(layer(x), before)
-    layer.calibrate(*numbers(1500, 2))  # Fresh rows, though just as many.
-    assert "lower" in layer(x)
-
-
-def test_other_rows_without_honest_residuals_are_refused():
-    (x, y), (frame, label), (other, other_y) = numbers(), samples.table(), numbers(seed=1)
-    plain = adapted(samples.numbers_model(), x, y)
-    honest = samples.ydf_learner(honest=True).train(samples.with_label(frame, label))
-    cases = [
-        (plain, (x[:100], y[:100]), "held-out"),
-        (plain, (np.r_[x[:100], other], np.r_[y[:100], other_y]), "held-out"),
-        (adapted(samples.numbers_model(), other, other_y), (other, other_y), "adapted on"),
-        (type(plain).from_config(plain.get_config()), (x, y), "need the source model"),
-        (adapted(sklearn_forest(x, y, ExtraTreesRegressor), x, y), (x, y), "without bootstrap"),
-        (adapted(honest, frame, label), (frame, label), "honest trees"),
-    ]
-    for layer, rows, advice in cases:
-        with pytest.raises(ValueError, match=advice):
-            layer.calibrate(*rows)
-
-
-@pytest.mark.parametrize("kind", [RandomForestRegressor, ExtraTreesRegressor])
-def test_a_part_of_the_training_set_is_known_to_fully_grown_trees(kind):
-    x, y = numbers()
-    layer = adapted(sklearn_forest(x, y, kind, min_samples_leaf=1), x[:200], y[:200])
-    with pytest.raises(ValueError, match="Calibrate on held-out rows"):
-        layer.calibrate(x[200:], y[200:])
+    assert calibrated(model, (x, y)).calibration.method == "cross-validation"
+    assert calibrated(model, (x, y), sample_weight=weights).calibration.method == "out of bag"
 
 
 def test_rows_without_weight_have_no_say():
@@ -176,16 +118,88 @@ def test_a_zero_inflated_target_gets_variances_of_the_right_size():
     assert 0.5 < np.mean(out["calibrated_variance"]) / error < 2
 
 
-def test_held_out_rows_may_repeat_training_rows_by_chance():
-    rng = np.random.default_rng(0)
-    x = rng.integers(0, 4, (3000, 3))
-    y = rng.poisson(1 + x[:, 0])
-    train = x[:2000], y[:2000]
-    layer = calibrated(sklearn_forest(*train), train, (x[2000:], y[2000:]))
-    assert tfv.evaluate(layer, x, y).coverage > 0.85
+def test_few_training_rows_do_not_flatter_their_own_curves():
+    coverages = []
+    for seed in range(12):
+        train = numbers(80, seed)
+        layer = calibrated(sklearn_forest(*train, n_estimators=60, min_samples_leaf=1), train)
+        coverages.append(samples.coverage(layer, *numbers(1000, 99)))
+    assert np.mean(coverages) == pytest.approx(0.9, abs=0.035)
+
+
+def test_the_shape_of_the_noise_follows_the_mean():
+    """Skewed upward on the left and downward on the right, with one variance throughout."""
+
+    def draw(seed):
+        x, rng = numbers(6000, seed)[0], np.random.default_rng(seed + 9)
+        return x, 8 * x[:, 0] + np.sign(0.5 - x[:, 0]) * (rng.exponential(size=6000) - 1)
+
+    train, (x, y) = draw(0), draw(1)
+    out = calibrated(sklearn_forest(*train, n_estimators=30, min_samples_leaf=30), train)(x)
+    for side in (x[:, 0] < 0.35, x[:, 0] > 0.65):
+        assert np.mean((y < out["lower"])[side]) == pytest.approx(0.05, abs=0.025)
+        assert np.mean((y > out["upper"])[side]) == pytest.approx(0.05, abs=0.025)
+
+
+def test_the_variance_follows_the_noise_more_closely_than_the_spread_does():
+    (x, _), (new, _) = numbers(6000), numbers(2000, 1)
+    y = 10 * x[:, 0] + (0.3 + x[:, 0]) * np.random.default_rng(5).normal(size=6000)
+    out = calibrated(sklearn_forest(x, y, n_estimators=40, min_samples_leaf=1), (x, y))(new)
+    fitted, spread = (
+        np.log(out[k] / (0.3 + new[:, 0]) ** 2) for k in ("calibrated_variance", "between_variance")
+    )
+    assert np.std(fitted) < 0.5 * np.std(spread)
+
+
+def test_a_drifted_target_moves_the_calibrated_mean():
+    train, (other, other_y), (x, y) = numbers(1500), numbers(300, 1), numbers(2000, 2)
+    model = sklearn_forest(*train, min_samples_leaf=1)
+    layer = calibrated(model, train, (other, other_y + 5))
+    assert np.mean(layer(x)["calibrated_mean"] - y) == pytest.approx(5, abs=0.15)
+    assert samples.coverage(layer, x, y + 5) > 0.85
+
+
+def test_outliers_that_sway_the_mean_do_not_sway_the_quantiles():
+    def draw(seed):
+        x = numbers(5000, seed)[0]
+        return x, 10 * x[:, 0] + np.random.default_rng(seed + 9).standard_cauchy(5000)
+
+    train, (x, _) = draw(0), draw(1)
+    layer = calibrated(sklearn_forest(*train, n_estimators=40, min_samples_leaf=10), train)
+    error = abs(layer.distribution(x).quantile(0.5) - 10 * x[:, 0])
+    assert np.max(error) < 12 < np.max(abs(layer(x)["mean"] - 10 * x[:, 0]))
 
 
 @pytest.mark.parametrize("coverage", [0, 1, 90, "0.9", 0.999])
 def test_an_impossible_coverage_is_refused(coverage):
     with pytest.raises((ValueError, TypeError), match=f"coverage.*{coverage}"):
         calibrated(samples.numbers_model(), numbers(), coverage=coverage)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"held_out": "yes"}, "held_out must be True or False, got 'yes'"),
+        ({"held_out": True, "cv": 3}, "exclude each other"),
+        ({"cv": 1}, "cv must be .* at least 2, got 1"),
+        ({"cv": "five"}, "cv must be a number of folds.*'five'"),
+        ({"cv": []}, "no folds"),
+        ({"cv": [(np.arange(300), np.arange(299, 400))]}, "row 299 among both"),
+        ({"cv": [(np.arange(300), np.arange(300, 401))]}, "row numbers from 0 to 399"),
+        ({"groups": [1, 2]}, r"groups must have shape \(400,\)"),
+        ({"groups": ["a"] * 400}, "at least two groups, got only 'a'"),
+        ({"groups": [1, None] * 200}, "no value in row 1"),
+        ({"bounds": (1, 2)}, r"hold every y, but \(1, 2\)"),
+        ({"bounds": "positive"}, "bounds must be .*'positive'"),
+        ({"quantiles": [0.5, 1]}, r"quantiles must be .*\[0.5, 1\]"),
+        ({"quantiles": [np.nan]}, "quantiles must be"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_options_are_named_and_change_nothing(options, message):
+    x, y = numbers()
+    layer = calibrated(samples.numbers_model(), (x, y))
+    before = layer(x)
+    with pytest.raises((ValueError, TypeError), match=message):
+        layer.calibrate(x, y, **options)
+    assert_outputs_equal(layer(x), before)
