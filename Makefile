@@ -34,6 +34,7 @@ fuzz: fuzz-ops $(CURRENT)/.installed
 pictures: $(CURRENT)/.installed
 	$(CURRENT)/bin/python examples/demo.py docs/images/two-tree.png
 	$(CURRENT)/bin/python examples/which_variance.py docs/images
+	$(CURRENT)/bin/python examples/order_quantity.py docs/images
 
 lint: $(TOOLS)/.installed $(CURRENT)/.installed
 	$(TOOLS)/bin/ruff check .

@@ -10,6 +10,8 @@ bench: .venvs/bench/.installed $(TFDF)/.installed
 	$(BENCH) benchmarks/fitting.py
 	$(TFDF)/bin/python benchmarks/portable.py
 	$(BENCH) benchmarks/scale.py
+	$(BENCH) benchmarks/storage.py
 
 bench-intervals: .venvs/bench/.installed
 	$(BENCH) benchmarks/intervals.py $(if $(DATA),--data $(DATA))
+	$(BENCH) benchmarks/distribution.py $(if $(DATA),--data $(DATA))

@@ -1,14 +1,12 @@
 """Everything before serving: import, adapt, second trees, calibration and the jackknife."""
 
 import pickle
-import tempfile
-from pathlib import Path
 
 import forestci
-import keras
 import numpy as np
 from forests import SHAPES, STANDARD, Shape
 from predict import adapted
+from quantile_forest import RandomForestQuantileRegressor
 from timing import duration, header, options, race, row
 
 import tf_forest_var as tfv
@@ -117,34 +115,21 @@ def jackknife(threads):
     report("jackknife, 20,000 + 10,000 rows", ours, "forestci, uncalibrated", theirs)
 
 
-def sizes(threads):
-
-    def megabytes(path):
-        files = [path] if path.is_file() else filter(Path.is_file, path.rglob("*"))
-        return sum(file.stat().st_size for file in files) / 1e6
-
-    header(
-        "Forest", "Pickled forest", "Native export", "Portable export", "Live layer", ".keras file"
+def quantiles(threads):
+    model, train, x = STANDARD.sklearn_model(threads), STANDARD.rows(), STANDARD.rows(65_536, 2)[0]
+    layer, levels = adapted(model, *train).calibrate(*train), np.arange(1, 20) / 20
+    peer = RandomForestQuantileRegressor(**model.get_params()).fit(*train)
+    report(
+        "19 quantiles, 65,536 rows",
+        lambda: layer.distribution(x).quantile(levels),
+        "quantile-forest",
+        lambda: peer.predict(x, list(levels)),
     )
-    for name in ("100 trees, depth 16", "fully grown"):
-        model = SHAPES[name].sklearn_model(threads)
-        layer, inputs = adapted(model, *SHAPES[name].rows()), keras.Input([10])
-        with tempfile.TemporaryDirectory() as folder:
-            native, portable, file = (Path(folder, part) for part in ("1", "2", "model.keras"))
-            tfv.export(layer, native, native=True)
-            tfv.export(layer, portable)
-            keras.Model(inputs, layer(inputs)).save(file)
-            held = [variable.numpy() for variable in layer.tracked.variables]
-            held += [layer.estimator.routing.leaf_values, layer.estimator.forest.leaf_weights]
-            live = sum(array.nbytes for array in held) / 1e6
-            measured = megabytes(native), megabytes(portable), live, megabytes(file)
-        pickled = len(pickle.dumps(model)) / 1e6
-        row(name, f"{pickled:.0f} MB", *(f"{mb:.1f} MB ({mb / pickled:.0%})" for mb in measured))
 
 
 if __name__ == "__main__":
     given = options(__doc__)
     header("Job", "Ours", "Against", "Its time", "Ours is")
-    for part in (adapt, imports, two_tree, calibrate, jackknife, sizes):
+    for part in (adapt, imports, two_tree, calibrate, jackknife, quantiles):
         if given.only in part.__name__:
             part(given.threads)

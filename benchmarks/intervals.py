@@ -5,13 +5,13 @@ in the last column. Without one, it runs diamonds alone.
 """
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
-from forests import diamonds
+from forests import cached
 from mapie.regression import SplitConformalRegressor
 from predict import adapted
 from quantile_forest import RandomForestQuantileRegressor
+from real_data import load, standard_splits
 from sklearn import clone
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.model_selection import KFold
@@ -21,19 +21,6 @@ import tf_forest_var as tfv
 
 SPLITS = {"concrete": 20, "energy": 20, "power": 20, "protein": 5, "yacht": 20, "diamonds": 1}
 TREES = 200
-
-
-def load(name, folder):
-    if name == "diamonds":
-        x, y = diamonds(53_940, seed=0)
-        return x.apply(lambda column: column.factorize(sort=True)[0]).to_numpy(), y
-    data = np.loadtxt(Path(folder, f"{name}.txt"))
-    return data[:, :-1], data[:, -1]
-
-
-def standard_splits(rows, count):
-    rng = np.random.RandomState(1)
-    return [np.split(rng.permutation(rows), [round(0.9 * rows)]) for _ in range(count)]
 
 
 def cross_validated_score(model, x, y):
@@ -52,7 +39,7 @@ def chosen_forest(x, y, seed):
         for share in (1 / 3, 1 / 2, 2 / 3)
     ]
     best = min(candidates, key=lambda model: cross_validated_score(model, x[:2000], y[:2000]))
-    return best.set_params(n_estimators=TREES, n_jobs=-1).fit(x, y)
+    return best.set_params(n_estimators=TREES, n_jobs=-1)
 
 
 def peer_bounds(model, x, y, new):
@@ -69,8 +56,20 @@ def uncalibrated_nll(layer, x, y):
     return dataclasses.replace(report, variance=report.variance.clip(1e-6 * y.var())).nll
 
 
-def one_split(x, y, train, test, seed):
-    model = chosen_forest(x[train], y[train], seed)
+def served_nll(layer, x, y):
+    """Of the distribution's own density, taken just above y so that no point mass counts."""
+    step = 1e-6 * y.std()
+    at, above = np.transpose(layer.distribution(x).cdf(np.c_[y, y + step]))
+    return -np.mean(np.log((above - at) / step))
+
+
+def one_split(name, x, y, train, test, seed):
+    def fitted_with_peers():
+        return chosen.fit(x[train], y[train]), peer_bounds(chosen, x[train], y[train], x[test])
+
+    chosen = chosen_forest(x[train], y[train], seed)
+    key = f"intervals-{name}-{seed}-{chosen.max_features:.2f}"
+    model, peers_bounds = cached(key, fitted_with_peers)
     layer = adapted(model, x[train], y[train])
     plain = uncalibrated_nll(layer, x[test], y[test])
     layer.adapt(x[train], y[train], in_bag=True)
@@ -79,16 +78,17 @@ def one_split(x, y, train, test, seed):
     ours = tfv.evaluate(layer, x[test], y[test])
     peers = [
         dataclasses.replace(ours, lower=bounds[:, :1], upper=bounds[:, 1:])
-        for bounds in peer_bounds(model, x[train], y[train], x[test])
+        for bounds in peers_bounds
     ]
     scores = [each.interval_score for each in (ours, *peers)]
-    figures = [ours.nll, plain, in_bag, ours.coverage, *scores]
+    density = np.nan if np.all(y == y.round()) else served_nll(layer, x[test], y[test])
+    figures = [density, ours.nll, plain, in_bag, ours.coverage, *scores]
     return [*figures, *ours.coverage_by_variance, *ours.coverage_by_mean]
 
 
 if __name__ == "__main__":
     given = options(__doc__.splitlines()[0], data={"help": "the folder of UCI files"})
-    titles = ["NLL", "Uncalibrated", "Uncalibrated, in bag", "Coverage"]
+    titles = ["NLL", "Gaussian NLL", "Uncalibrated", "Uncalibrated, in bag", "Coverage"]
     titles += ["Interval score", "MAPIE", "quantile-forest", "By fifth of variance", "Of mean"]
     header("Data", *titles)
     for name, count in SPLITS.items():
@@ -96,7 +96,7 @@ if __name__ == "__main__":
             continue
         x, y = load(name, given.data)
         splits = enumerate(standard_splits(len(y), count))
-        means = np.mean([one_split(x, y, *split, seed) for seed, split in splits], axis=0)
-        fifths = [f"{part.min():.1%}–{part.max():.1%}" for part in np.split(means[7:], 2)]
-        nlls, scores = [f"{v:.3f}" for v in means[:3]], [f"{v:.4g}" for v in means[4:7]]
-        row(name, *nlls, f"{means[3]:.1%}", *scores, *fifths)
+        means = np.mean([one_split(name, x, y, *split, seed) for seed, split in splits], axis=0)
+        fifths = [f"{part.min():.1%}–{part.max():.1%}" for part in np.split(means[8:], 2)]
+        nlls, scores = [f"{v:.3f}" for v in means[:4]], [f"{v:.4g}" for v in means[5:8]]
+        row(name, *nlls, f"{means[4]:.1%}", *scores, *fifths)

@@ -13,7 +13,11 @@ def test_the_readme_example_ends_in_a_served_interval(tmp_path, monkeypatch, cap
 
 @pytest.mark.parametrize(
     ("script", "argument", "pictures", "text"),
-    [("demo.py", "demo.png", 1, "rank correlation"), ("which_variance.py", ".", 4, "bias²")],
+    [
+        ("demo.py", "demo.png", 1, "rank correlation"),
+        ("which_variance.py", ".", 4, "bias²"),
+        ("order_quantity.py", ".", 1, "83% quantile"),
+    ],
 )
 def test_the_examples_print_and_draw(
     script, argument, pictures, text, tmp_path, monkeypatch, capsys
