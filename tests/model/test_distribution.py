@@ -141,6 +141,15 @@ def test_a_few_distinct_values_are_the_only_quantiles():
     assert np.mean(abs(layer.distribution(x).cdf(5) - (1 - x[:, 0]) ** 2)) < 0.07
 
 
+@pytest.mark.parametrize("step", [0.1, 100])
+def test_a_target_in_steps_keeps_to_them_though_its_largest_is_rare(step):
+    layer, x, y = layer_for(lambda x, r: step * r.poisson(1 + 5 * x[:, 0]))
+    distribution = layer.distribution(x)
+    assert np.isin(quantiles := distribution.quantile([0.1, 0.5, 0.9]), y).all()
+    assert np.all(distribution.cdf(quantiles) > [0.1, 0.5, 0.9])
+    assert layer.calibration.bounds == (0, np.inf)
+
+
 @given(bounds=st.sampled_from([None, (-1, None), (None, 99), (-0.5, 99.5)]))
 def test_bounds_override_the_floor(bounds):
     layer, x, _ = layer_for(lambda x, r: r.exponential(size=len(x)), 300, bounds=bounds)

@@ -47,3 +47,9 @@ def test_skewed_noise_is_no_other_scale(share, scale, criterion):
         for leaf in (1, 10):
             model = samples.sklearn_forest(X[:rows], y, min_samples_leaf=leaf, criterion=criterion)
             assert "variance" in adapted(model, X[:rows], y)(X[:1])
+
+
+def test_a_forest_of_weak_trees_takes_its_own_training_set():
+    x = np.random.default_rng(0).random((1000, 300))
+    model = samples.sklearn_forest(x, x[:, 0], n_estimators=16, max_features=3, max_depth=3)
+    assert np.std(x[:, 0]) > 4 * np.std(adapted(model, x, x[:, 0])(x)["mean"])

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from tf_forest_var.data.rows import Rows
 
-# Copies in fewer rows than this move the coverage by a fraction of a point.
-_NEGLIGIBLE_SHARE = 0.01
+# Real tables have a few repeats, which new rows will have too. Were they copies after all, so few
+# would cost a 90% interval less than a point of its coverage.
+_NEGLIGIBLE_SHARE = 0.08
 # Real columns are related, so rows repeat by chance more often than shuffled ones do.
 _CORRELATION = 3
 
@@ -41,9 +42,16 @@ def chance_of_row(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return chance
 
 
+def _without_row_numbers(x: np.ndarray) -> np.ndarray:
+    """A column with another whole number in every row would make each copy look distinct."""
+    whole = np.flatnonzero(np.all(x[:64] == np.floor(x[:64]), axis=0) & (x[0] != x[-1]))
+    unique = [column for column in whole if pd.Index(x[:, column]).is_unique]
+    return np.delete(x, unique, axis=1) if 0 < len(unique) < x.shape[1] else x
+
+
 def groups_of_copies(rows: Rows) -> np.ndarray | None:
     """Numbers the rows so that copies share a number, or gives None if hardly any are copies."""
-    x = np.asarray(rows.x)
+    x = _without_row_numbers(np.asarray(rows.x))
     keys = hashes(x) ^ hashes(rows.y)
     is_repeated = multiplicity(keys) > 1
     if is_repeated.mean() < _NEGLIGIBLE_SHARE:

@@ -17,6 +17,7 @@ from tf_forest_var.data.rows import Rows
 SIZE = 1 << 14
 EMPTY = np.empty(0, np.int64)
 _MOST_COLUMNS = 10
+_BITS_OF_Y = 20
 _NODES_TO_SAMPLE = 1 << 13
 # Keeps the edges of the cells away from round numbers.
 _PHASE = np.float32(0.318)
@@ -42,7 +43,7 @@ class Grid:
         uses = np.bincount(column_of_node, minlength=packed.num_columns)
         columns = np.argsort(-uses, kind="stable")[:_MOST_COLUMNS]
         # The fewer columns there are, the finer they must be to tell rows apart.
-        cells = 2.0 ** np.clip(40 // len(columns), 6, 18)
+        cells = 2.0 ** np.clip(30 // len(columns), 5, 18)
         is_category = ensemble.schema.codes_per_column() > 0
         origin, step = np.zeros(len(columns), np.float32), np.ones(len(columns))
         for place, column in enumerate(columns):
@@ -68,8 +69,9 @@ class Grid:
         return x, (bits + np.uint32(_PHASE * (1 << 13))) >> 13
 
     def hashes(self, rows: Rows) -> np.ndarray:
+        """The high bits follow from x alone: see `of_features`."""
         x, y = self.rounded(rows)
-        return hashes(x) ^ hashes(y)
+        return hashes(x) ^ (hashes(y) & (1 << _BITS_OF_Y) - 1)
 
     def sketch(self, rows: Rows) -> np.ndarray:
         found = self.hashes(rows)
@@ -79,6 +81,10 @@ class Grid:
 def merged(sketch: np.ndarray, more: np.ndarray) -> np.ndarray:
     both = np.concatenate([sketch, more])
     return np.sort(np.partition(both, SIZE)[:SIZE] if len(both) > SIZE else both)
+
+
+def of_features(row_hashes: np.ndarray) -> np.ndarray:
+    return row_hashes >> _BITS_OF_Y
 
 
 def in_range(sketch: np.ndarray, found: np.ndarray) -> np.ndarray:

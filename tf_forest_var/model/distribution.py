@@ -54,7 +54,7 @@ class Distribution:
         if not self._is_whole:
             raise RuntimeError(
                 f"The layer was stored with its {self._coverage:.0%} interval alone. Call "
-                "calibrate again for the rest of the distribution."
+                "calibrate again, with held_out=True and held-out rows, for the rest."
             )
 
     def _points(self, name: str, given: float | Values) -> tuple[tf.Tensor, int]:

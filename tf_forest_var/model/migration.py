@@ -16,7 +16,7 @@ from tf_forest_var.stages.calibration.curves import Curves
 from tf_forest_var.stages.calibration.levels import interval_levels
 from tf_forest_var.stages.calibration.provenance import Method
 from tf_forest_var.stages.calibration.record import Record
-from tf_forest_var.stages.calibration.support import FAR, Support
+from tf_forest_var.stages.calibration.support import Support
 from tf_forest_var.stages.exact import leaf_table, moments_of
 from tf_forest_var.util.types import Array
 
@@ -58,10 +58,11 @@ def _curves(flat: np.ndarray) -> np.ndarray:
     log_variance, *ends = (basis.coefficients(*np.split(row, [2 + basis.RAMPS])) for row in rows)
     return Curves(
         basis.Basis.of_knots(floor, origin, *knots),
-        Support.between(-FAR, FAR),
+        Support.unbounded(),
         offset=np.zeros(1),
         bias_weight=np.ones(1),
         follows_mean=np.ones(1),
+        anchor=np.zeros(1),
         main=basis.served(np.stack([log_variance, log_variance / 2, *ends])),
         of_levels=basis.served(np.stack(ends)),
     ).flat()

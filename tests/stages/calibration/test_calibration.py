@@ -203,3 +203,30 @@ def test_bad_options_are_named_and_change_nothing(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         layer.calibrate(x, y, **options)
     assert_outputs_equal(layer(x), before)
+
+
+@pytest.mark.parametrize(
+    ("rows", "categories", "settings"),
+    [
+        (2000, 2, {}),
+        (2000, 5, {}),
+        (2000, 0, {"ccp_alpha": 0.05}),
+        (2000, 0, {"max_depth": 1}),
+        (300, 0, {"min_samples_leaf": 120}),
+    ],
+    ids=str,
+)
+def test_covers_where_many_rows_share_all_their_leaves(rows, categories, settings):
+    coverages = []
+    for rng in map(np.random.default_rng, range(3)):
+        x = (
+            rng.integers(0, categories, (rows + 3000, 1))
+            if categories
+            else rng.random((rows + 3000, 3))
+        )
+        y = 2 * x[:, 0] * (categories > 0) + rng.normal(size=len(x))
+        model = samples.grown_forest(x[:rows], y[:rows], n_estimators=100, **settings)
+        coverages.append(
+            samples.coverage(calibrated(model, (x[:rows], y[:rows])), x[rows:], y[rows:])
+        )
+    assert np.mean(coverages) == pytest.approx(0.9, abs=0.025)

@@ -77,6 +77,26 @@ def test_oversampled_rows_are_kept_together(copies):
     assert declared.calibration.groups is None and coverage(declared, *NEW) < 0.8
 
 
+def test_copies_that_carry_a_row_number():
+    x, y = part(TRAIN, np.repeat(np.arange(2000), 2))
+    train, new = (np.c_[x, np.arange(4000)], y), (np.c_[NEW[0], np.arange(5000)], NEW[1])
+    check(calibrated(grown_forest(*train, n_estimators=10), train), "cross-validation", new)
+
+
+@pytest.mark.parametrize("change", [np.round, lambda y: y + 1], ids=["rounded", "shifted"])
+def test_training_rows_are_known_whatever_their_y(model, change):
+    assert_refused(adapted(model, *TRAIN), TRAIN[0][:1500], change(TRAIN[1][:1500]))
+
+
+@pytest.mark.parametrize(
+    "change", [lambda y: y + 0.5, lambda y: y + 3, lambda y: 1.2 * (y - 9) + 9]
+)
+@pytest.mark.parametrize("cv", [None, 3])
+def test_refits_on_a_changed_y_do_not_stand_for_the_model(change, cv):
+    model, y = grown_forest(*TRAIN, n_estimators=10), change(TRAIN[1])
+    assert_refused(adapted(model, TRAIN[0], y), TRAIN[0], y, cv=cv, match="shifted or scaled")
+
+
 def test_a_table_with_a_fifth_of_its_rows_repeated():
     rows = part(smooth(4000, 3), np.random.default_rng(0).permutation(5000) % 4000)
     train, other = part(rows, slice(3000)), part(rows, slice(3000, None))
@@ -118,7 +138,7 @@ def test_a_warm_start_on_other_rows_has_no_bags():
             adapted(model, *TRAIN, **{option: True})
 
 
-@pytest.mark.parametrize("style", ["%.6f", "%.6g", "%.3f"])
+@pytest.mark.parametrize("style", ["%.6f", "%.6g", "%.3f", "%.2f"])
 def test_training_rows_are_known_after_a_trip_through_text(model, style):
     np.savetxt(text := io.StringIO(), np.c_[TRAIN][:1500], style)
     rows = np.loadtxt(io.StringIO(text.getvalue()))
@@ -235,6 +255,20 @@ def test_groups_make_intervals_hold_for_new_sites(each, method):
     assert coverage(calibrated(model, train), *new) < 0.85
     check(calibrated(model, train, groups=[f"site {k}" for k in sites]), method, new)
     check(calibrated(model, train, visits(1000, each, 2), groups=sites), "held out", new)
+
+
+def test_a_few_large_groups_count_as_few_rows():
+    coverages = []
+    for seed in range(10, 18):
+        train = visits(50, 20, seed)
+        layer = calibrated(
+            grown_forest(*train, n_estimators=10), train, groups=np.arange(1000) // 20
+        )
+        coverages.append(coverage(layer, *visits(2000, 1, 1)))
+    assert 0.87 < np.mean(coverages) < 0.96
+    train = visits(10, 50, 0)
+    with pytest.raises(ValueError, match="Too few groups"):
+        calibrated(grown_forest(*train, n_estimators=10), train, groups=np.arange(500) // 50)
 
 
 def test_a_splitter_gets_the_groups_and_may_not_mix_them():

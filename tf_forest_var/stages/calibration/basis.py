@@ -19,6 +19,9 @@ RAMPS = 5
 # factor in the other axes (1, u, the ramps of u, and those of the bias).
 SHAPE = (1 + RAMPS, 2 + 2 * RAMPS)
 FACTORS = sum(SHAPE)
+# Leaving a row out moves its signals a little, against its own residual. Where many rows share the
+# same leaves, a narrow ramp would learn just that. The first is in local standard deviations.
+_LEAST_WIDTHS = (0.3, 0.2, 0.15)
 _LARGEST_U = 1536.0  # No two float64 differ by more. It makes u itself one long ramp.
 
 
@@ -59,14 +62,11 @@ class Basis(NamedTuple):
         origin = float(np.median(mean))
         axes = np.stack([mean - origin, np.log1p(spread / floor), bias / np.sqrt(spread + floor)])
         knots = np.quantile(axes, np.linspace(0.01, 0.99, RAMPS + 1), axis=1).T
-        widths = np.diff(knots)
-        # A ramp across nothing but rounding error would be a step at random.
-        least = 1e-4 * widths.sum(axis=1, keepdims=True) + 1e-6 * np.array(
-            [[np.sqrt(floor)], [1], [1]]
-        )
-        return cls.of_knots(
-            floor, origin, knots[:, :-1], 1 / np.where(widths > least, widths, np.inf)
-        )
+        widths, deviation = np.diff(knots), np.sqrt(spread + floor)
+        least = np.outer(_LEAST_WIDTHS, np.ones(RAMPS))
+        by_mean = np.array_split(deviation[np.argsort(mean)], RAMPS)
+        least[0] *= [np.median(part if len(part) else deviation) for part in by_mean]
+        return cls.of_knots(floor, origin, knots[:, :-1], 1 / np.maximum(widths, least))
 
     def factors(self, signals: Signals) -> list[tf.Tensor]:
         """`[SHAPE[0], rows]` and `[SHAPE[1], rows]`, in the units of `served`."""

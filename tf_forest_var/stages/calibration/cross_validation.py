@@ -3,6 +3,7 @@
 import numpy as np
 
 from tf_forest_var.core.ensemble import Ensemble
+from tf_forest_var.core.moments import ratio
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.engines.base import Engine
 from tf_forest_var.engines.native_ops import NativeEngine
@@ -26,13 +27,38 @@ def _evidence(engine: Engine, noise: np.ndarray, rows: Rows) -> Evidence:
     return Evidence.walked(engine, rows.x, rows.y, table)
 
 
-def _require_alike(engine: Engine, copy: Engine, train: Rows) -> None:
-    """A copy that fits its rows much more closely than the model would flatter it."""
-    errors = [
-        np.mean(abs(_evidence(each, np.zeros_like(each.trees.leaf_values), train).residual))
-        for each in (engine, copy)
-    ]
-    if errors[0] > 1.2 * errors[1] + 1e-6 * train.y.std():
+def _prediction(engine: Engine, rows: Rows) -> np.ndarray:
+    return _evidence(engine, np.zeros_like(engine.trees.leaf_values), rows).mean
+
+
+def _line(prediction: np.ndarray, y: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """Each target's least-squares line of y on the prediction, at other predictions."""
+    centre = prediction.mean(axis=0)
+    shifted = prediction - centre
+    slope = ratio(np.mean(shifted * (y - y.mean(axis=0)), axis=0), np.mean(shifted**2, axis=0))
+    return y.mean(axis=0) + slope * (at - centre)
+
+
+def _size(errors: np.ndarray) -> np.ndarray:
+    return abs(errors).mean(axis=0)
+
+
+def _require_alike(
+    engine: Engine, copy: Engine, source: Source, train: Rows, error: np.ndarray
+) -> None:
+    """Copies stand in for the model only if it predicts their training rows as they do."""
+    own, theirs = _prediction(engine, train), _prediction(copy, train)
+    line, rounding = _line(own, train.y, own), 1e-6 * abs(train.y).max(axis=0)
+    if np.any(
+        np.minimum(_size(line - own), _size(line - _line(theirs, train.y, own)))
+        > 0.3 * error + rounding
+    ):
+        raise ValueError(
+            "Cross-validation refits the model on y, but y is shifted or scaled from what the "
+            "model was trained on. Pass its own training set, or other rows with held_out=True."
+        )
+    is_looser = _size(train.y - own) > 1.2 * _size(train.y - theirs) + rounding
+    if not source.knows_settings and is_looser.any():
         raise ValueError(
             "Cross-validation must refit the model, but YDF's default settings give a different "
             "one. Pass learner= to ForestVariance, or calibrate with held_out=True on other rows."
@@ -49,9 +75,9 @@ def residuals(
 ) -> Residuals | None:
     """Gives None if the model does worse on these rows than its copies that never saw them.
 
-    It was then not trained on them, and its own residuals are the honest ones.
+    Its own residuals cannot flatter it then, and those of the copies would.
     """
-    noise, parts, own = _noise(engine, rows), [], []
+    parts, own = [], []
     with source.quiet(), progress_bar("Cross-validation", len(folds), "fold", verbose) as bar:
         for train_rows, test_rows in folds:
             if rows.weights is not None:
@@ -61,13 +87,23 @@ def residuals(
             copy = NativeEngine(Ensemble.of(forest, source.schema, source.aggregation, len(train)))
             group = test_rows if groups is None else groups[test_rows]
             parts.append(_evidence(copy, _noise(copy, train), test).in_groups(group))
-            own.append(_evidence(engine, noise, test).residual)
-            if not source.knows_settings and len(parts) == 1:
-                _require_alike(engine, copy, train)
+            own.append(_prediction(engine, test))
             bar.update()
-    evidence = Evidence.concatenate(parts)
-    errors, own_errors = (abs(r).mean(axis=0) for r in (evidence.residual, np.concatenate(own)))
-    if np.any(own_errors > 1.02 * errors + 1e-6 * evidence.y.std(axis=0)):
+    evidence, prediction = Evidence.concatenate(parts), np.concatenate(own)
+    error = _size(evidence.residual)
+    # Net of any shift or scale of y, which makes a model look bad on its own training rows too.
+    net = [
+        np.std(evidence.y - _line(p, evidence.y, p), axis=0) for p in (prediction, evidence.mean)
+    ]
+    if np.all(net[0] > 1.02 * net[1] + 1e-6 * abs(evidence.y).max(axis=0)):
         return None
+    _require_alike(
+        engine,
+        copy,
+        source,
+        train if train.weights is None else train[np.flatnonzero(train.weights)],
+        error,
+    )
     # No local bias: every other row's residual comes from a model that saw this row.
+    noise = _noise(engine, rows)
     return Residuals(evidence, None, np.zeros_like(noise), noise, len(evidence.y))

@@ -4,7 +4,8 @@ calibrated mean = mean + offset + bias_weight · bias
 quantile = location + scale · curve of that level, rounded to the target's support
 
 The location is the calibrated mean, and the scale √(spread + floor). For very heavy tails, where
-both follow single outliers, they are constants and the curves do all the work.
+both follow single outliers, the location is a constant anchor, and the scale y's typical distance
+from it.
 """
 
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from tf_forest_var.util.types import Array
 
 CURVE_SIZE = SHAPE[0] * SHAPE[1]
 _MAIN_CURVES = 4
-_SIZES = (1, 1, FACTORS * 4, CELLS, CELLS, CELLS, 1, 1, 1, 1, _MAIN_CURVES * CURVE_SIZE)
+_SIZES = (1, 1, FACTORS * 4, CELLS, CELLS, CELLS, 1, 1, 1, 1, 1, _MAIN_CURVES * CURVE_SIZE)
 
 
 def num_parameters(levels: int) -> int:
@@ -42,7 +43,8 @@ class Curves(NamedTuple):
     support: Support
     offset: Array  # [1]
     bias_weight: Array  # [1]
-    follows_mean: Array  # [1]: 1 if the location is the calibrated mean, 0 if the basis's origin.
+    follows_mean: Array  # [1]: 1 if the location is the calibrated mean, 0 if `anchor`.
+    anchor: Array  # [1]
     main: Array  # The logarithms of variance and scale, and the interval's two curves.
     of_levels: Array
 
@@ -61,7 +63,7 @@ class Curves(NamedTuple):
         logarithms, bounds = tf.split(evaluate(self.main, factors), 2)
         variance, scale = tf.unstack(tf.exp(logarithms), 2)
         mean = signals.mean + (self.offset + self.bias_weight * signals.bias)
-        location = tf.where(tf.cast(self.follows_mean, tf.bool), mean, self.basis.origin)
+        location = tf.where(tf.cast(self.follows_mean, tf.bool), mean, self.anchor)
         first, second = tf.unstack(location + scale * bounds, 2)
         ends = tf.stack([tf.minimum(first, second), tf.maximum(first, second)])
         return Frame(factors, mean, variance, location, scale, ends)

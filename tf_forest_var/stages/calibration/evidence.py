@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.stats
 import tensorflow as tf
 
 from tf_forest_var.core.leaf_table import EXACT
+from tf_forest_var.core.moments import ratio
+from tf_forest_var.data.repeats import membership
 from tf_forest_var.engines.base import Engine
 from tf_forest_var.util.types import Array
 
@@ -69,6 +72,19 @@ class Evidence(NamedTuple):
 
     def in_groups(self, groups: np.ndarray) -> "Evidence":
         return self._replace(group=np.broadcast_to(groups[:, None], self.y.shape))
+
+    def effective_rows(self) -> float:
+        """How many independent rows these are worth, given how alike a group's errors are."""
+        sizes = np.unique(self.group, return_counts=True)[1]
+        rows, pairs = len(self.y), np.sum(sizes * (sizes - 1.0))
+        if not pairs:
+            return rows
+        members, alike = membership(self.group), 0.0
+        for errors in (self.residual, abs(self.residual)):
+            ranks = scipy.stats.rankdata(errors) - (rows + 1) / 2
+            products = np.sum((members @ ranks) ** 2) - ranks @ ranks
+            alike = max(alike, float(ratio(products / pairs, np.mean(ranks**2))))
+        return rows / (1 + min(alike, 1) * pairs / rows)
 
     def take(self, place: np.ndarray | tuple[slice, int]) -> "Evidence":
         return Evidence._make(field[place] for field in self)

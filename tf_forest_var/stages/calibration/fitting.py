@@ -10,7 +10,7 @@ from tf_forest_var.stages.calibration.basis import Basis
 from tf_forest_var.stages.calibration.curves import Curves
 from tf_forest_var.stages.calibration.evidence import Evidence
 from tf_forest_var.stages.calibration.levels import coordinate, interval_levels
-from tf_forest_var.stages.calibration.moment_fit import fit_log_variance, fit_mean
+from tf_forest_var.stages.calibration.moment_fit import fit_log_size, fit_log_variance, fit_mean
 from tf_forest_var.stages.calibration.quantile_fit import fit_quantiles
 from tf_forest_var.stages.calibration.support import FAR, Support
 from tf_forest_var.util import randomness
@@ -30,6 +30,10 @@ def _at_most(evidence: Evidence, rows: int) -> Evidence:
     return evidence.take(np.sort(randomness.generator().permutation(len(evidence.y))[:rows]))
 
 
+def _row_weight(evidence: Evidence) -> float:
+    return evidence.effective_rows() / len(evidence.y)
+
+
 class TargetFit:
     """The calibrated mean and variance of one target, ready to have quantiles fitted."""
 
@@ -46,12 +50,19 @@ class TargetFit:
         self._offset, self._weight = fit_mean(evidence.residual, evidence.bias, scale)
         residual = evidence.residual - self._offset - self._weight * evidence.bias
         factors = self._basis.plain_factors(evidence.signals)
-        self._log_variance = fit_log_variance(factors, residual**2 + least)
+        self._log_variance = fit_log_variance(factors, residual**2 + least, _row_weight(evidence))
+        self._anchor = support.low if support.low > -FAR else np.median(evidence.y)
+        self._log_size = fit_log_size(
+            factors, abs(evidence.y - self._anchor), _row_weight(evidence)
+        )
 
     def _curves(self, follows_mean: bool, of_levels: np.ndarray, ends: list[int]) -> Curves:
-        log_scale = basis.coefficients(np.array([np.log(self._basis.floor[0]), follows_mean]) / 2)
+        log_deviation = basis.coefficients(np.array([np.log(self._basis.floor[0]), 1]) / 2)
+        log_scale = log_deviation if follows_mean else self._log_size
         main = np.stack([self._log_variance, log_scale, *of_levels[ends]])
-        numbers = (np.array([float(v)]) for v in (self._offset, self._weight, follows_mean))
+        numbers = (
+            np.array([float(v)]) for v in (self._offset, self._weight, follows_mean, self._anchor)
+        )
         return Curves._make(
             [self._basis, self._support, *numbers, *map(basis.served, (main, of_levels))]
         )
@@ -67,7 +78,13 @@ class TargetFit:
         with np.errstate(over="ignore"):
             z, floor, cap = ((v - frame.location.numpy()) / frame.scale.numpy() for v in values)
         return fit_quantiles(
-            self._basis.plain_factors(evidence.signals), z, floor, cap, levels, evidence.group
+            self._basis.plain_factors(evidence.signals),
+            z,
+            floor,
+            cap,
+            levels,
+            evidence.group,
+            _row_weight(evidence),
         )
 
     def _pinball_loss(self, form: _Form) -> float:
@@ -77,7 +94,10 @@ class TargetFit:
         frame = curves.frame(evidence.signals)
         quantiles = self._support.rounded(curves.at_levels(frame) + frame.scale * without_own_group)
         gap = evidence.y - quantiles.numpy()
-        return np.mean(gap * (levels[:, None] - (gap < 0)))
+        losses = gap * (levels[:, None] - (gap < 0))
+        # Once in y's units, and once so that rows with a small y count as much as the others.
+        size = self._curves(False, fitted, [0, -1]).frame(evidence.signals).scale.numpy()
+        return np.sqrt(losses.mean()) * np.sqrt(np.mean(losses / size))
 
     def curves(
         self, grid: np.ndarray, levels: np.ndarray, coverage: float, to_rank: Evidence | None
@@ -86,7 +106,7 @@ class TargetFit:
 
         Without rows `to_rank`, the fitted rows serve, each against curves that it had no part in.
         """
-        jitters = [False, True] if self._support.is_discrete else [False]
+        jitters = [False, True] if self._support.is_discrete(self._evidence.y) else [False]
         form = min((_Form(f, j) for j in jitters for f in (True, False)), key=self._pinball_loss)
         fitted, without_own_group = self._fit(self._evidence, form, grid)
         knots, wanted = (coordinate(tf.constant(v)).numpy() for v in (grid, levels))
@@ -98,9 +118,8 @@ class TargetFit:
         changes = np.zeros(1) if to_rank else blend @ without_own_group
         of_levels[:, 0, 0] += _conformal_shifts(curves, levels, to_rank or self._evidence, changes)
         # An interval is closed, so each curve moves outward by more than any rounding error.
-        margin = 1e-10 * abs(of_levels).sum(axis=(1, 2)) + self._rounding / np.sqrt(
-            self._basis.floor
-        )
+        least_scale = curves.frame(self._evidence.signals).scale.numpy().min()
+        margin = 1e-10 * abs(of_levels).sum(axis=(1, 2)) + self._rounding / least_scale
         of_levels[:, 0, 0] += np.sign(levels - 0.5) * margin
         return self._curves(form.follows_mean, of_levels, ends)
 
@@ -114,10 +133,11 @@ def _conformal_shifts(
     """
     frame, rows = curves.frame(evidence.signals), len(evidence.y)
     scale, (least, greatest) = frame.scale.numpy(), curves.support.cells_of(evidence.y)
-    shifts = []
+    worth, shifts = evidence.effective_rows(), []
     for level, curve in zip(levels, curves.at_levels(frame).numpy() + scale * changes, strict=True):
-        beyond = int((rows + 1) * min(level, 1 - level) + 1e-9)
-        rank = beyond - 1 if level < 0.5 else rows - beyond
+        # For independent rows this is the usual rank, ⌊(n + 1) · level⌋ − 1.
+        beyond = max(0, int(rows * ((worth + 1) * min(level, 1 - level) - 1) / worth + 1e-9))
+        rank = beyond if level < 0.5 else rows - 1 - beyond
         with np.errstate(over="ignore"):
             low, high = (np.partition((v - curve) / scale, rank)[rank] for v in (least, greatest))
         # Clear of the edges of a cell, where rounding could go either way.

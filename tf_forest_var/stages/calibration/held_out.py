@@ -18,7 +18,8 @@ def residuals(
     adapt_saw_rows: bool,
 ) -> Residuals:
     """The guarantee holds only if nothing was fitted on the rows that set the ranks."""
-    to_fit, to_rank = (rows[part] for part in random_folds(2, len(rows), groups)[0])
+    halves = random_folds(2, len(rows), groups)[0]
+    to_fit, to_rank = (rows[half] for half in halves)
     variance = np.asarray(EXACT.column(leaf_table, "variance", rows.y.shape[1]))
     bias = np.zeros_like(variance)
     # The leaves' variances would then include each row's own y.
@@ -37,4 +38,7 @@ def residuals(
         )
         fitted = fitted._replace(bias=with_own - own_share * fitted.residual)
         bias = compact(moments.mean * count / (count + 1))
-    return Residuals(fitted, evidence(to_rank, bias), bias, noise, len(rows))
+    ranked = evidence(to_rank, bias)
+    if groups is not None:
+        fitted, ranked = fitted.in_groups(groups[halves[0]]), ranked.in_groups(groups[halves[1]])
+    return Residuals(fitted, ranked, bias, noise, len(rows))

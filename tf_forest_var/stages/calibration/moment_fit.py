@@ -1,14 +1,15 @@
-"""Fits one target's calibrated mean and variance."""
+"""Fits one target's calibrated mean and variance, and the scale of its quantiles."""
 
 import numpy as np
 
 from tf_forest_var.stages.calibration import basis
-from tf_forest_var.stages.calibration.optimise import fit_curves
+from tf_forest_var.stages.calibration.optimise import Loss, fit_curves
 
 # Penalties on each coefficient's distance from its default, worth about this many rows.
 _BIAS_PENALTY = 10.0
 _SLOPE_PENALTY = 4.0
 _RAMP_PENALTY = 30.0
+Factors = tuple[np.ndarray, np.ndarray]
 
 
 def fit_mean(residual: np.ndarray, bias: np.ndarray, scale: np.ndarray) -> tuple[float, float]:
@@ -27,21 +28,37 @@ def fit_mean(residual: np.ndarray, bias: np.ndarray, scale: np.ndarray) -> tuple
     return float(np.mean(residual - weight * bias)) * has_drifted, weight
 
 
-def fit_log_variance(factors: tuple[np.ndarray, np.ndarray], squares: np.ndarray) -> np.ndarray:
-    """By Gaussian likelihood. The default is a variance in proportion to floor + spread."""
+def _additive_curve(factors: Factors, loss: Loss, curvature: float) -> np.ndarray:
+    """A penalised curve in u and in the mean."""
     of_mean, (_, u, *of_u) = factors
+    units = np.array([_SLOPE_PENALTY] + [_RAMP_PENALTY] * 2 * basis.RAMPS) ** -0.5
+    features = np.vstack([u, *of_u[: basis.RAMPS], of_mean[1:]]) * units[:, None]
+    fitted = fit_curves(features, loss, np.zeros(1), np.full(1, curvature), np.eye(1))
+    along_u, along_mean = np.split(fitted.weights[0] * units, [1 + basis.RAMPS])
+    return basis.coefficients(np.r_[fitted.intercepts, along_u], along_mean)
+
+
+def fit_log_variance(factors: Factors, squares: np.ndarray, row_weight: float) -> np.ndarray:
+    """By Gaussian likelihood. The default is a variance in proportion to floor + spread."""
+    u = factors[1][1]
     level = np.log(np.mean(squares * np.exp(-u)))
     # Errors of exactly 0, as with a zero-inflated target, would otherwise pull without limit.
     relative = np.maximum(squares * np.exp(-u - level), 0.01)
 
     def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = relative * np.exp(-change.clip(-60, 60))
-        return np.sum(change + scaled) / 2, (1 - scaled) / 2
+        return row_weight * np.sum(change + scaled) / 2, row_weight * (1 - scaled) / 2
 
-    units = np.array([_SLOPE_PENALTY] + [_RAMP_PENALTY] * 2 * basis.RAMPS) ** -0.5
-    features = np.vstack([u, *of_u[: basis.RAMPS], of_mean[1:]]) * units[:, None]
-    (intercept,), (weights,), _ = fit_curves(
-        features, loss, np.zeros(1), np.full(1, 0.5), np.eye(1)
-    )
-    slope, along_u, along_mean = np.split(weights * units, [1, 1 + basis.RAMPS])
-    return basis.coefficients(np.r_[level + intercept, 1 + slope, along_u], along_mean)
+    return basis.coefficients(np.array([level, 1])) + _additive_curve(factors, loss, row_weight / 2)
+
+
+def fit_log_size(factors: Factors, sizes: np.ndarray, row_weight: float) -> np.ndarray:
+    """The typical logarithm of `sizes`, which no outlier sways."""
+    logarithms = np.log(sizes + (np.quantile(sizes[sizes > 0], 0.2) if sizes.any() else 1e-50))
+    level = logarithms.mean()
+
+    def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
+        errors = change - (logarithms - level)
+        return row_weight * np.sum(errors**2) / 2, row_weight * errors
+
+    return basis.coefficients(np.array([level])) + _additive_curve(factors, loss, row_weight)

@@ -51,6 +51,14 @@ def _residuals(
     return Method.HELD_OUT, held_out.residuals(engine, leaf_table, rows, groups, is_seen)
 
 
+def _once_per_group(plan: Plan, target: int) -> np.ndarray:
+    """A value that one group repeats is not a common one."""
+    rows = plan.rows
+    counts = np.ones(len(rows), bool) if rows.weights is None else rows.weights > 0
+    y = rows.y[counts, target]
+    return y if plan.groups is None else np.unique(np.c_[plan.groups[counts], y], axis=0)[:, 1]
+
+
 def _precision(context: Context) -> float:
     """The relative error that a leaf's value may have, from its sum or its stored type."""
     ensemble = context.engine.ensemble
@@ -72,8 +80,14 @@ def fit(context: Context, exact: Arrays, rows: Rows, options: Options) -> dict[s
     check_target_scale(context.engine, rows)
     plan = provenance.plan(context, shard_of(exact), rows, options)
     method, residuals = _residuals(context, leaf_table, plan, options)
-    ranked = len((residuals.to_rank or residuals.to_fit).y)
-    _require_rows(ranked, needed, f"residuals ({method.value})", coverage)
+    ranking = residuals.to_rank or residuals.to_fit
+    _require_rows(len(ranking.y), needed, f"residuals ({method.value})", coverage)
+    ranked = round(min(ranking.take((slice(None), k)).effective_rows() for k in range(len(limits))))
+    if ranked < needed:
+        raise ValueError(
+            f"Too few groups for coverage={coverage}: it needs {needed} independent residuals, and "
+            f"the groups or copies in x are worth about {ranked}."
+        )
 
     levels = grid = level_grid.grid_for(ranked, coverage)
     quantiles = options.quantile_levels()
@@ -88,7 +102,9 @@ def fit(context: Context, exact: Arrays, rows: Rows, options: Options) -> dict[s
             residuals.to_rank and residuals.to_rank.take(column),
         )
         with one_blas_thread():
-            fitted = TargetFit(to_fit, Support.found_in(y[:, target], limit), _precision(context))
+            fitted = TargetFit(
+                to_fit, Support.found_in(_once_per_group(plan, target), limit), _precision(context)
+            )
             curves.append(fitted.curves(grid, levels, coverage, to_rank).flat())
     if not np.isfinite(curves).all():
         raise ValueError("y is too large: its residuals overflow float64. Rescale it.")

@@ -8,16 +8,15 @@ import enum
 
 import numpy as np
 
-from tf_forest_var.data import repeats, sketch
+from tf_forest_var.data import repeats
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.stages.bags import Bags, BagsNotRecovered, recover_bags
 from tf_forest_var.stages.base import Context
 from tf_forest_var.stages.calibration.options import Options
 from tf_forest_var.stages.calibration.out_of_bag import has_enough_trees
+from tf_forest_var.stages.calibration.overlap import Overlap
 from tf_forest_var.stages.shard import Shard
 
-# Where a fifth of a table's rows are copies, this share of any part has a twin in the rest.
-_USUAL_REPEATS = 0.4
 _WAYS_OUT = (
     "If the model never saw these rows, pass held_out=True. If it did, pass the whole training set "
     "with cv=5, which refits the model on each fold."
@@ -31,7 +30,6 @@ class Method(enum.Enum):
     OUT_OF_BAG = "out of bag"
     HELD_OUT = "held out"
     CROSS_VALIDATION = "cross-validation"
-    PREDICTIONS = "given predictions"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,42 +39,6 @@ class Plan:
     groups: np.ndarray | None  # The user's, or else those of copies.
     bags: Bags | None = None
     adapt_saw_rows: bool = False  # Of held-out rows.
-
-
-@dataclasses.dataclass(frozen=True)
-class _Overlap:
-    """Of some rows with those that adapt has seen."""
-
-    is_identical: bool  # The same rows, as often each.
-    is_same_set: bool  # To rounding, and however often each.
-    is_beyond_chance: bool
-    is_copy: np.ndarray  # [rows]: known to be a copy of one of them.
-
-    @classmethod
-    def of(cls, context: Context, adapted: Shard, rows: Rows) -> "_Overlap":
-        grid, seen = context.engine.grid, adapted.sketch
-        all_hashes = grid.hashes(rows)
-        is_seen = np.isin(all_hashes, seen)
-        hashes = sketch.in_range(seen, all_hashes)
-        if not is_seen.any():
-            return cls(False, False, False, is_seen)
-        share = is_seen.sum() / len(hashes)
-        is_identical = len(rows) == adapted.record.rows and np.array_equal(grid.sketch(rows), seen)
-        is_same_set = min(share, np.isin(seen, hashes).mean()) > 0.9
-
-        # A new row repeats one of adapt's as often as those repeat each other (Good and Turing).
-        # That holds for one pass over the data, and for as many repeats as the columns explain.
-        counts = repeats.multiplicity(seen)
-        ensemble = context.engine.ensemble
-        passes = np.gcd.reduce(counts[seen < seen[-1]]) or 1
-        if ensemble and ensemble.training_rows:
-            passes = max(passes, adapted.record.rows // ensemble.training_rows)
-        twins = adapted.record.rows * repeats.chance_of_row(*grid.rounded(rows))
-        explained = max(_USUAL_REPEATS, np.mean(-np.expm1(-twins)) + 0.2)
-        chance = min(np.mean(counts >= 2 * passes), explained)
-        noise = np.sqrt(chance * (1 - chance) * (1 / len(hashes) + 2 / len(seen)))
-        is_beyond_chance = share > chance + 4 * noise + 0.05 and is_seen.sum() > 2
-        return cls(is_identical, is_same_set, is_beyond_chance, is_seen & (twins < 0.05))
 
 
 def _proven_bags(context: Context, rows: Rows) -> Bags | None:
@@ -107,7 +69,7 @@ def plan(context: Context, adapted: Shard, rows: Rows, options: Options) -> Plan
             return Plan(Method.OUT_OF_BAG, rows, groups, bags)
         return Plan(Method.CROSS_VALIDATION, rows, groups)
 
-    overlap, has_training_set = _Overlap.of(context, adapted, rows), adapted.record.has_training_set
+    overlap, has_training_set = Overlap.of(context, adapted, rows), adapted.record.has_training_set
     is_seen = overlap.is_beyond_chance or overlap.is_identical
     if options.held_out:
         is_adapts_own = overlap.is_identical or (is_seen and overlap.is_same_set)
@@ -128,6 +90,10 @@ def plan(context: Context, adapted: Shard, rows: Rows, options: Options) -> Plan
     if is_seen:
         raise _refuse(
             "x holds rows that adapt has seen, and the trees' bags are not known", context
+        )
+    if overlap.shares_features:
+        raise _refuse(
+            "x holds rows that adapt has seen, though with another or a rounded y", context
         )
     if not has_training_set:
         finding = "x may hold training rows: adapt is not known to have seen the whole training set"

@@ -33,6 +33,7 @@ def fit_quantiles(
     cap: np.ndarray,
     levels: np.ndarray,
     groups: np.ndarray,
+    row_weight: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns `[levels, *basis.SHAPE]`, and `Fitted.without_own_group`.
 
@@ -52,9 +53,10 @@ def fit_quantiles(
     stretch = np.maximum(np.gradient(default, scores), 0.1)
     density = scipy.stats.norm.pdf(scores) / stretch
     # Each level's loss as a log-likelihood, of which neighbouring levels hold much in common.
-    weight = density / (levels * (1 - levels)) / 3
+    weight = row_weight * density / (levels * (1 - levels)) / 3
     width, level, scale = (
-        v[:, None].astype(np.float32) for v in (0.8 * len(z) ** -0.4 * stretch, levels, weight)
+        v[:, None].astype(np.float32)
+        for v in (0.8 * (row_weight * len(z)) ** -0.4 * stretch, levels, weight)
     )
     has_floor, has_cap = floor.max() > -1e8, cap.min() < 1e8
     # A y on its limit lies on one side of every curve, so its loss needs no smoothing.

@@ -28,34 +28,33 @@ class Support(NamedTuple):
         return cls._make([*padded.clip(-FAR, FAR).T.copy(), np.array([float(is_whole)])])
 
     @classmethod
-    def between(cls, low: float, high: float, is_whole: bool = False) -> "Support":
-        return cls.of_cells([(-FAR, low, low), (high, FAR, high)], is_whole)
+    def unbounded(cls) -> "Support":
+        return cls.of_cells([(-FAR, -FAR, -FAR), (FAR, FAR, FAR)], False)
 
     @classmethod
     def found_in(cls, y: np.ndarray, limits: tuple[float, float] | None) -> "Support":
         values, counts = np.unique(y, return_counts=True)
         is_whole = bool(np.all(values == values.round()))
         is_common = counts > max(4, 0.01 * len(y))
-        if (
-            limits is None
-            and len(values) <= CELLS
-            and counts.min() > 1
-            and is_common[[0, -1]].all()
-        ):
-            # No value was seen only once, so hardly any remain unseen.
-            edges = [-FAR, *(values[:-1] + np.diff(values) / 2), FAR]
-            return cls.of_cells(list(zip(edges[:-1], edges[1:], values, strict=True)), False)
-
         floor = values[0] if is_common[0] else 0 if values[0] >= 0 else -FAR
         low, high = limits or (floor, values[-1] if is_common[-1] else FAR)
-        if is_whole:
-            return cls.between(np.ceil(low), np.floor(high), is_whole)
+        low, high = (np.ceil(low), np.floor(high)) if is_whole else (low, high)
+
+        # The share of values that were seen only once is about that of the unseen ones.
+        are_few = 1 < len(values) <= CELLS - 2 and np.sum(counts == 1) <= 0.01 * len(y)
+        if are_few and (not is_whole or np.any(np.diff(values[is_common]) > 1)):
+            atoms, gaps = values, np.pad(np.diff(values) / 2, 1, "edge")
+            starts = np.append(values[0] - gaps[0], values[:-1] + gaps[1:-1])
+            ends = np.append(starts[1:], values[-1] + gaps[-1])
+        else:
+            is_atom = (counts > max(4, 0.05 * len(y))) & (low < values) & (values < high)
+            atoms = values[is_atom & (len(values) > 1) & (not is_whole)]
+            reach = np.array([np.quantile(abs(y[y != atom] - atom), 0.02) / 2 for atom in atoms])
+            starts, ends = atoms - reach, atoms + reach
         cells = [(-FAR, low, low)]
-        for atom in values[(counts > max(4, 0.05 * len(y))) & (low < values) & (values < high)]:
-            reach = np.quantile(abs(y[y != atom] - atom), 0.02) / 2 if len(values) > 1 else 0
-            start, end = max(atom - reach, cells[-1][1]), min(atom + reach, high)
-            cells += [(start, end, atom)] if start <= atom else []
-        return cls.of_cells([*cells, (high, FAR, high)], False)
+        for start, end, atom in zip(starts, ends, atoms, strict=True):
+            cells.append((max(start, cells[-1][1]), min(end, high), atom))
+        return cls.of_cells([*cells, (high, FAR, high)], is_whole)
 
     @property
     def low(self) -> Array:
@@ -65,22 +64,20 @@ class Support(NamedTuple):
     def high(self) -> Array:
         return self.values[-1]
 
-    @property
-    def is_discrete(self) -> bool:
-        has_no_gaps = np.all(self.ends[:-1] >= self.starts[1:])
-        return bool((self.is_whole[0] or has_no_gaps) and self.low < self.high)
+    def is_discrete(self, y: np.ndarray) -> bool:
+        return bool((self.is_whole[0] or np.isin(y, self.values).all()) and np.ptp(y) > 0)
 
     def rounded(self, continuous: tf.Tensor) -> tf.Tensor:
-        values = tf.where(tf.cast(self.is_whole, tf.bool), tf.math.rint(continuous), continuous)
-        values = tf.clip_by_value(values, self.low, self.high)
+        clipped = tf.clip_by_value(continuous, self.low, self.high)
+        values = tf.where(tf.cast(self.is_whole, tf.bool), tf.math.rint(clipped), clipped)
 
         def to_inner_cells() -> tf.Tensor:
-            flat = tf.reshape(values, [-1])
-            cell = tf.searchsorted(self.ends, flat)
-            inside = tf.where(
-                flat >= tf.gather(self.starts, cell), tf.gather(self.values, cell), flat
+            cell = tf.reshape(
+                tf.searchsorted(self.ends, tf.reshape(clipped, [-1])), tf.shape(clipped)
             )
-            return tf.reshape(inside, tf.shape(values))
+            return tf.where(
+                clipped >= tf.gather(self.starts, cell), tf.gather(self.values, cell), values
+            )
 
         # Most targets have none, and the search would take as long as all the curves.
         return tf.cond(tf.less(self.starts[1], self.high), to_inner_cells, lambda: values)
@@ -97,12 +94,11 @@ class Support(NamedTuple):
 
     def spread_out(self, y: np.ndarray) -> np.ndarray:
         """A discrete y, each moved at random among the values that round to it."""
-        if self.is_whole[0]:
-            below = above = np.full(len(y), 0.5)
-        else:
-            values = np.unique(self.values)
+        below = above = np.full(len(y), 0.5)
+        if np.isin(y, self.values).all():
             # Halfway to the neighbours, and at each end as far outward as inward.
-            gaps, place = np.pad(np.diff(values) / 2, 1, "edge"), np.searchsorted(values, y)
+            values, place = np.unique(y, return_inverse=True)
+            gaps = np.pad(np.diff(values) / 2, 1, "edge") if len(values) > 1 else np.zeros(2)
             below, above = gaps[place], gaps[place + 1]
         return y + randomness.generator().uniform(-below, above)
 
