@@ -63,6 +63,7 @@ def _curves(flat: np.ndarray) -> np.ndarray:
         bias_weight=np.ones(1),
         follows_mean=np.ones(1),
         anchor=np.zeros(1),
+        growth=np.zeros(1),
         main=basis.served(np.stack([log_variance, log_variance / 2, *ends])),
         of_levels=basis.served(np.stack(ends)),
     ).flat()

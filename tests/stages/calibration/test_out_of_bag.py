@@ -33,6 +33,11 @@ def test_spread_and_local_bias_match_dense_matrices(size):
     by_tree = by_tree / by_tree.sum(axis=2, keepdims=True)
     k = (by_tree * is_out).sum(axis=0) / is_out.sum(axis=0)
     mean = k @ y
+    left_out, predictions = is_out[:, :, 0].sum(axis=0), by_tree @ y
+    between = np.var(predictions, axis=0, where=is_out[:, :, 0])
+    tree_variance = between * left_out / (left_out - 1)
+    within = k @ y**2 - mean**2 - between
+    spread = within + tree_variance * (1 - 1 / 150) + tree_variance * (1 / left_out - 1 / 150)
     bias = []
     for own, weights in zip(same_group, k, strict=True):
         without = k[:, ~own] @ y[~own] / k[:, ~own].sum(axis=1)
@@ -40,7 +45,7 @@ def test_spread_and_local_bias_match_dense_matrices(size):
 
     evidence = evidence_of(model, x, y, groups if size > 1 else None)
     np.testing.assert_allclose(evidence.mean[:, 0], mean, atol=1e-9)
-    np.testing.assert_allclose(evidence.spread[:, 0], k @ y**2 - mean**2, atol=1e-4)
+    np.testing.assert_allclose(evidence.spread[:, 0], spread, atol=1e-4)
     np.testing.assert_allclose(evidence.bias[:, 0], bias, atol=1e-4)
 
 

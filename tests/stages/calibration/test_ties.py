@@ -82,3 +82,14 @@ def test_rounding_outward_gives_the_nearest_value_on_that_side(dtype):
     assert np.all((low.astype(float) <= values) & (values <= high.astype(float)))
     assert np.all((low == high) | (np.nextafter(low, high) == high))
     assert np.array_equal(low[500:503], high[500:503])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rounding_error_loses_no_price_of_a_long_list(seed):
+    rng = np.random.default_rng(seed)
+    prices = 100 * rng.random(150)
+    train, other, new = (
+        (i[:, None], prices[i]) for i in (rng.integers(0, 150, n) for n in (6000, 2000, 3000))
+    )
+    layer = calibrated(grown_forest(*train), train, other)
+    assert coverage(layer, *new) == 1 and tfv.evaluate(layer, *new).width < 1e-8

@@ -66,7 +66,8 @@ class Basis(NamedTuple):
         least = np.outer(_LEAST_WIDTHS, np.ones(RAMPS))
         by_mean = np.array_split(deviation[np.argsort(mean)], RAMPS)
         least[0] *= [np.median(part if len(part) else deviation) for part in by_mean]
-        return cls.of_knots(floor, origin, knots[:, :-1], 1 / np.maximum(widths, least))
+        added = np.maximum(least - widths, 0)
+        return cls.of_knots(floor, origin, knots[:, :-1] - added / 2, 1 / (widths + added))
 
     def factors(self, signals: Signals) -> list[tf.Tensor]:
         """`[SHAPE[0], rows]` and `[SHAPE[1], rows]`, in the units of `served`."""

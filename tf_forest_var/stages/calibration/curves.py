@@ -20,7 +20,7 @@ from tf_forest_var.util.types import Array
 
 CURVE_SIZE = SHAPE[0] * SHAPE[1]
 _MAIN_CURVES = 4
-_SIZES = (1, 1, FACTORS * 4, CELLS, CELLS, CELLS, 1, 1, 1, 1, 1, _MAIN_CURVES * CURVE_SIZE)
+_SIZES = (1, 1, FACTORS * 4, CELLS, CELLS, CELLS, 1, 1, 1, 1, 1, 1, _MAIN_CURVES * CURVE_SIZE)
 
 
 def num_parameters(levels: int) -> int:
@@ -45,6 +45,7 @@ class Curves(NamedTuple):
     bias_weight: Array  # [1]
     follows_mean: Array  # [1]: 1 if the location is the calibrated mean, 0 if `anchor`.
     anchor: Array  # [1]
+    growth: Array  # [1]: of the scale, for each unit by which the mean lies above the anchor.
     main: Array  # The logarithms of variance and scale, and the interval's two curves.
     of_levels: Array
 
@@ -64,6 +65,7 @@ class Curves(NamedTuple):
         variance, scale = tf.unstack(tf.exp(logarithms), 2)
         mean = signals.mean + (self.offset + self.bias_weight * signals.bias)
         location = tf.where(tf.cast(self.follows_mean, tf.bool), mean, self.anchor)
+        scale *= 1 + self.growth * tf.nn.relu(signals.mean - self.anchor)
         first, second = tf.unstack(location + scale * bounds, 2)
         ends = tf.stack([tf.minimum(first, second), tf.maximum(first, second)])
         return Frame(factors, mean, variance, location, scale, ends)

@@ -34,6 +34,15 @@ def _row_weight(evidence: Evidence) -> float:
     return evidence.effective_rows() / len(evidence.y)
 
 
+def _worst_miscalibration(gap: np.ndarray, mean: np.ndarray) -> float:
+    """How far beyond chance any level is from its share of y, in any fifth of the mean."""
+    worst, levels = 0.0, _LEVELS_TO_CHOOSE_ON
+    for part in filter(np.size, np.array_split(gap[:, np.argsort(mean)], 5, axis=1)):
+        errors = np.maximum(np.mean(part < 0, axis=1) - levels, levels - np.mean(part <= 0, axis=1))
+        worst = max(worst, errors.max() - 2 / np.sqrt(part.shape[1]))
+    return worst
+
+
 class TargetFit:
     """The calibrated mean and variance of one target, ready to have quantiles fitted."""
 
@@ -52,16 +61,30 @@ class TargetFit:
         factors = self._basis.plain_factors(evidence.signals)
         self._log_variance = fit_log_variance(factors, residual**2 + least, _row_weight(evidence))
         self._anchor = support.low if support.low > -FAR else np.median(evidence.y)
-        self._log_size = fit_log_size(
-            factors, abs(evidence.y - self._anchor), _row_weight(evidence)
+        sizes = abs(evidence.y - self._anchor)
+        small = np.quantile(sizes[sizes > 0], 0.2) if sizes.any() else 1e-50
+        # Above a floor, the noise of a skewed y grows with the mean.
+        self._growth = (support.low > -FAR) / max(
+            small, np.quantile(evidence.mean - self._anchor, 0.2)
         )
+        relative = (sizes + small) / (
+            1 + self._growth * np.maximum(evidence.mean - self._anchor, 0)
+        )
+        self._log_size = fit_log_size(factors, np.log(relative), _row_weight(evidence))
 
     def _curves(self, follows_mean: bool, of_levels: np.ndarray, ends: list[int]) -> Curves:
         log_deviation = basis.coefficients(np.array([np.log(self._basis.floor[0]), 1]) / 2)
         log_scale = log_deviation if follows_mean else self._log_size
         main = np.stack([self._log_variance, log_scale, *of_levels[ends]])
         numbers = (
-            np.array([float(v)]) for v in (self._offset, self._weight, follows_mean, self._anchor)
+            np.array([float(v)])
+            for v in (
+                self._offset,
+                self._weight,
+                follows_mean,
+                self._anchor,
+                self._growth * (not follows_mean),
+            )
         )
         return Curves._make(
             [self._basis, self._support, *numbers, *map(basis.served, (main, of_levels))]
@@ -87,17 +110,16 @@ class TargetFit:
             _row_weight(evidence),
         )
 
-    def _pinball_loss(self, form: _Form) -> float:
+    def _loss(self, form: _Form) -> float:
         evidence, levels = _at_most(self._evidence, _ROWS_TO_CHOOSE_ON), _LEVELS_TO_CHOOSE_ON
         fitted, without_own_group = self._fit(evidence, form, levels)
         curves = self._curves(form.follows_mean, fitted, [0, -1])
         frame = curves.frame(evidence.signals)
         quantiles = self._support.rounded(curves.at_levels(frame) + frame.scale * without_own_group)
         gap = evidence.y - quantiles.numpy()
-        losses = gap * (levels[:, None] - (gap < 0))
-        # Once in y's units, and once so that rows with a small y count as much as the others.
-        size = self._curves(False, fitted, [0, -1]).frame(evidence.signals).scale.numpy()
-        return np.sqrt(losses.mean()) * np.sqrt(np.mean(losses / size))
+        loss = np.mean(gap * (levels[:, None] - (gap < 0)))
+        # Where y spans many magnitudes, the loss hardly sees how the small rows fare.
+        return loss * (1 + _worst_miscalibration(gap, evidence.mean) / 2)
 
     def curves(
         self, grid: np.ndarray, levels: np.ndarray, coverage: float, to_rank: Evidence | None
@@ -107,7 +129,7 @@ class TargetFit:
         Without rows `to_rank`, the fitted rows serve, each against curves that it had no part in.
         """
         jitters = [False, True] if self._support.is_discrete(self._evidence.y) else [False]
-        form = min((_Form(f, j) for j in jitters for f in (True, False)), key=self._pinball_loss)
+        form = min((_Form(f, j) for j in jitters for f in (True, False)), key=self._loss)
         fitted, without_own_group = self._fit(self._evidence, form, grid)
         knots, wanted = (coordinate(tf.constant(v)).numpy() for v in (grid, levels))
         blend = np.stack([np.interp(wanted, knots, one) for one in np.eye(len(grid))], axis=1)

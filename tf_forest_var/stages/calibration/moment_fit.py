@@ -52,9 +52,8 @@ def fit_log_variance(factors: Factors, squares: np.ndarray, row_weight: float) -
     return basis.coefficients(np.array([level, 1])) + _additive_curve(factors, loss, row_weight / 2)
 
 
-def fit_log_size(factors: Factors, sizes: np.ndarray, row_weight: float) -> np.ndarray:
-    """The typical logarithm of `sizes`, which no outlier sways."""
-    logarithms = np.log(sizes + (np.quantile(sizes[sizes > 0], 0.2) if sizes.any() else 1e-50))
+def fit_log_size(factors: Factors, logarithms: np.ndarray, row_weight: float) -> np.ndarray:
+    """By least squares on the logarithms, which no outlier sways."""
     level = logarithms.mean()
 
     def loss(change: np.ndarray) -> tuple[float, np.ndarray]:

@@ -121,7 +121,10 @@ def residuals(engine: Engine, rows: Rows, bags: Bags, groups: np.ndarray | None)
         moments = moments.merged(more)
     trees_of_row = moments.count if rows.weights is None else moments.count * (rows.weights > 0)
     mean, within = np.hsplit(moments.mean, 2)
-    spread = within + ratio(moments.deviations[:, :targets], moments.count[:, None])
+    # As the whole forest would show it, plus the noise that fewer trees add to the mean.
+    count = moments.count[:, None]
+    between = ratio(moments.deviations[:, :targets], count - 1)
+    spread = within + between * (1 + ratio(np.ones_like(count), count) - 2 / engine.num_trees)
     residual = (rows.y - mean) * (trees_of_row[:, None] > 0)
 
     usable = np.flatnonzero(trees_of_row >= 2)
