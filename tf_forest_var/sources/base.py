@@ -21,8 +21,11 @@ class Source(abc.ABC):
     knows_settings = True  # Otherwise `refit` goes by what the trees show.
     # What else can keep the bags from matching, besides the rows themselves.
     bag_advice = ""
-    # How many distinct training rows each leaf has, where the model records it.
-    least_leaf_rows: np.ndarray | None = None
+    # How many distinct training rows each leaf has at least.
+    least_leaf_rows: np.ndarray | int = 1
+    # Rounding and missing values take a few training rows to other leaves. For each leaf that gets
+    # just its least rows again, this many may get fewer.
+    stray_rate = 0.15
 
     def __init__(
         self, forest: Forest, schema: Schema, aggregation: Aggregation, training_rows: int

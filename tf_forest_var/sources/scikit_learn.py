@@ -113,8 +113,12 @@ class ScikitLearnSource(Source):
         super().__init__(forest, _schema(model), Aggregation(), _training_rows(model, trees))
         self._model, self._trees = model, trees
         self.leaves_hold_means = model.criterion != "absolute_error" and model.monotonic_cst is None
-        counts = [t.tree_.n_node_samples[t.tree_.children_left < 0] for t in trees]
-        self.least_leaf_rows = np.concatenate(counts, dtype=np.uint32, casting="unsafe")
+        if type(model).__module__.startswith("sklearnex"):
+            # It counts draws and not rows, and puts thresholds on training values themselves.
+            self.stray_rate = 0.45
+        else:
+            counts = [t.tree_.n_node_samples[t.tree_.children_left < 0] for t in trees]
+            self.least_leaf_rows = np.concatenate(counts, dtype=np.uint32, casting="unsafe")
 
     def candidate_bags(self, rows: int) -> Iterator[Iterable[np.ndarray]]:
         if not getattr(self._model, "bootstrap", False):

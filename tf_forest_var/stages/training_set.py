@@ -2,11 +2,9 @@
 
 import numpy as np
 
+from tf_forest_var.sources.base import Source
 from tf_forest_var.stages.base import Context
 from tf_forest_var.stages.shard import Shard
-
-# Rounded features, and missing values in some releases, take a few rows to other leaves.
-_STRAY_SHARE = 0.03
 
 
 def includes_training_set(context: Context, shard: Shard) -> bool:
@@ -16,10 +14,11 @@ def includes_training_set(context: Context, shard: Shard) -> bool:
         return True  # LeafVariance learns all that it predicts from these rows.
     count, size = shard.moments.count, ensemble.training_rows
     is_weighted = count[: context.engine.leaf_offsets[1]].sum() != record.rows
-    least = context.source.least_leaf_rows if context.source and not is_weighted else None
-    short = int(np.sum(count == 0 if least is None else count < least))
+    source = context.source or Source
+    least = 1 if is_weighted else source.least_leaf_rows
+    count = (count > 0) * 2 if is_weighted else count
+    # Other rows that leave many leaves with just enough would leave about as many with too few.
+    short, just_enough = int(np.sum(count < least)), int(np.sum(count == least))
     if size == 0 or record.rows % size == 0 or record.rows_with_weight % size == 0:
-        return short <= (0 if least is None else _STRAY_SHARE * len(count))
-    # Other rows that leave so many leaves with just enough would leave many with too few.
-    just_enough = int(np.sum(count == (1 if least is None else least)))
-    return record.rows > size and not is_weighted and just_enough > 50 * (short + 1)
+        return short <= source.stray_rate * just_enough
+    return record.rows > size and just_enough > 50 * (short + 1)
