@@ -115,12 +115,12 @@ def test_held_out_rows_that_were_split_off_after_oversampling():
 @pytest.mark.parametrize("is_noisy", [False, True])
 def test_repeats_that_chance_explains_are_accepted(features, is_noisy):
     rng = np.random.default_rng(0)
-    item = rng.integers(0, 1000 if features == "item number" else 20, 9000)
+    item = rng.integers(0, 1000 if features == "item number" else 20, 11_000)
     x = {"few": np.c_[item % 5, item // 5], "one-hot": np.eye(20)[item % 20]}.get(
         features, item[:, None]
     )
     y = rng.poisson(1 + item % 5) if is_noisy else rng.normal(size=1000)[item]
-    train, other, new = (part((x, y), p) for p in np.split(np.arange(9000), [5000, 6000]))
+    train, other, new = (part((x, y), p) for p in np.split(np.arange(11_000), [5000, 8000]))
     model = grown_forest(*train)
     for rows, method in ((train, "out of bag"), (other, "held out")):
         layer = calibrated(model, train, rows)

@@ -98,6 +98,8 @@ class Residuals(NamedTuple):
     bias: np.ndarray  # [leaves, targets]
     noise: np.ndarray
     rows: int
+    # The noise of a prediction from part of the trees, in units of √spread. 0 if it is from all.
+    resolution: float = 0.0
 
 
 def compact(leaf_column: np.ndarray) -> np.ndarray:

@@ -46,7 +46,9 @@ def _worst_miscalibration(gap: np.ndarray, mean: np.ndarray) -> float:
 class TargetFit:
     """The calibrated mean and variance of one target, ready to have quantiles fitted."""
 
-    def __init__(self, evidence: Evidence, support: Support, precision: float) -> None:
+    def __init__(
+        self, evidence: Evidence, support: Support, precision: float, resolution: float
+    ) -> None:
         """`precision` is the relative rounding error of the model's predictions."""
         self._evidence = evidence = _at_most(evidence, _ROWS_TO_FIT)
         self._support = support
@@ -54,6 +56,11 @@ class TargetFit:
         # How far a prediction can lie from a y that the model has exactly right.
         self._rounding = errors[abs(evidence.residual) <= errors].max(initial=0)
         least = max(1e-12 * np.mean(evidence.residual**2), self._rounding**2, 1e-100)
+        # Where y is a lookup, a few trees are right far more often than all of them together.
+        is_exact = (abs(evidence.residual) <= errors) & ~np.isin(evidence.y, support.values)
+        is_lookup = resolution > 0 and is_exact.mean() > 0.1
+        if is_lookup:
+            evidence = evidence._replace(bias=np.zeros_like(evidence.bias))
         self._basis = Basis.placed_in(evidence.signals, least)
         scale = np.sqrt(evidence.spread + self._basis.floor)
         self._offset, self._weight = fit_mean(evidence.residual, evidence.bias, scale)
@@ -71,6 +78,12 @@ class TargetFit:
             1 + self._growth * np.maximum(evidence.mean - self._anchor, 0)
         )
         self._log_size = fit_log_size(factors, np.log(relative), _row_weight(evidence))
+        if is_lookup:
+            # So no quantile may be sharper than those few trees can tell.
+            noise = 1.5 * resolution * scale * randomness.generator().normal(size=len(scale))
+            self._evidence = evidence._replace(
+                y=np.clip(evidence.y + noise, support.low, support.high)
+            )
 
     def _curves(self, follows_mean: bool, of_levels: np.ndarray, ends: list[int]) -> Curves:
         log_deviation = basis.coefficients(np.array([np.log(self._basis.floor[0]), 1]) / 2)

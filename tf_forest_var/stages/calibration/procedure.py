@@ -103,7 +103,10 @@ def fit(context: Context, exact: Arrays, rows: Rows, options: Options) -> dict[s
         )
         with one_blas_thread():
             fitted = TargetFit(
-                to_fit, Support.found_in(_once_per_group(plan, target), limit), _precision(context)
+                to_fit,
+                Support.found_in(_once_per_group(plan, target), limit),
+                _precision(context),
+                residuals.resolution,
             )
             curves.append(fitted.curves(grid, levels, coverage, to_rank).flat())
     if not np.isfinite(curves).all():
