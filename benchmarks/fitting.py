@@ -118,13 +118,15 @@ def jackknife(threads):
 def quantiles(threads):
     model, train, x = STANDARD.sklearn_model(threads), STANDARD.rows(), STANDARD.rows(65_536, 2)[0]
     layer, levels = adapted(model, *train).calibrate(*train), np.arange(1, 20) / 20
-    peer = RandomForestQuantileRegressor(**model.get_params()).fit(*train)
-    report(
-        "19 quantiles, 65,536 rows",
-        lambda: layer.distribution(x).quantile(levels),
-        "quantile-forest",
-        lambda: peer.predict(x, list(levels)),
-    )
+    for kept, name in ((1, "one target per leaf"), (None, "all targets")):
+        peer = RandomForestQuantileRegressor(max_samples_leaf=kept, **model.get_params())
+        peer.fit(*train)
+        report(
+            "19 quantiles, 65,536 rows",
+            lambda: layer.distribution(x).quantile(levels),
+            f"quantile-forest, {name}",
+            lambda peer=peer: peer.predict(x, list(levels)),
+        )
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ Numbers compress far better once the same byte of many neighbours lies together.
 
 import base64
 import io
+import math
+import mmap
 import zlib
 from collections.abc import Iterator, Mapping
 
@@ -40,7 +42,11 @@ def decompress(blob: np.ndarray) -> np.ndarray:
     shape, _, dtype = np.lib.format.read_array_header_1_0(head)
     if dtype.kind not in "iuf":
         raise ValueError(f"an array holds {dtype}")
-    array, stream, pending = np.empty(shape, dtype), zlib.decompressobj(), bytearray()
+    # Its own pages, which go back to the system once a tensor has copied them, unlike the heap's.
+    array = np.ndarray(
+        shape, dtype, mmap.mmap(-1, max(math.prod(shape) * dtype.itemsize, 1), mmap.MAP_PRIVATE)
+    )
+    stream, pending = zlib.decompressobj(), bytearray()
     pieces = (blob[at : at + (1 << 14)] for at in range(head.tell(), len(blob), 1 << 14))
     for block in _blocks(array):
         while len(pending) < len(block) and (piece := next(pieces, None)) is not None:

@@ -45,8 +45,8 @@ def test_spread_and_local_bias_match_dense_matrices(size):
 
     evidence = evidence_of(model, x, y, groups if size > 1 else None)
     np.testing.assert_allclose(evidence.mean[:, 0], mean, atol=1e-9)
-    np.testing.assert_allclose(evidence.spread[:, 0], spread, atol=1e-4)
-    np.testing.assert_allclose(evidence.bias[:, 0], bias, atol=1e-4)
+    np.testing.assert_allclose(evidence.spread[:, 0], spread, atol=5e-4)
+    np.testing.assert_allclose(evidence.bias[:, 0], bias, atol=5e-4)
 
 
 def test_rows_past_the_budget_get_the_usual_correction(monkeypatch):

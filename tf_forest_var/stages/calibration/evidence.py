@@ -103,8 +103,8 @@ class Residuals(NamedTuple):
 
 
 def compact(leaf_column: np.ndarray) -> np.ndarray:
-    """Keeps five digits of a fitted column. More would only make files larger."""
-    return (leaf_column.view(np.uint64) >> np.uint64(36) << np.uint64(36)).view(np.float64)
+    """Keeps about four digits of a fitted column. More would only make files larger."""
+    return (leaf_column.view(np.uint64) >> np.uint64(40) << np.uint64(40)).view(np.float64)
 
 
 def calibrated_table(leaf_table: np.ndarray, bias: np.ndarray, noise: np.ndarray) -> np.ndarray:
