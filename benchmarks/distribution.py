@@ -15,7 +15,7 @@ import tf_forest_var as tfv
 CRPS_LEVELS = (np.arange(100) + 0.5) / 100
 CHECKED_LEVELS = np.arange(1, 100) / 100
 LARGE = 9000  # Rows.
-UNSEEN = ("DoctorVisits", "CreditCard", "movies", "GSS7402")
+FURTHER = ("DoctorVisits", "CreditCard", "movies", "GSS7402")
 
 
 def crps(quantiles, y):
@@ -71,7 +71,7 @@ def run(name, x, y, leaf):
 
 if __name__ == "__main__":
     given = options(__doc__, data={"help": "the folder of UCI files"})
-    for names in ([*UCI, *(name for name in TABLES if name not in UNSEEN)], UNSEEN):
+    for names in ([*UCI, *(name for name in TABLES if name not in FURTHER)], FURTHER):
         header(
             "Data",
             "Leaf",

@@ -17,9 +17,7 @@ import tf_forest_var as tfv
 
 FORESTS = {
     "100 trees, depth 16": SHAPES["100 trees, depth 16"],
-    "fully grown": SHAPES["fully grown"],
     "fully grown, 100,000 rows": Shape(depth=None, training_rows=100_000),
-    "fully grown, 1,000,000 rows": Shape(depth=None, training_rows=1_000_000),
 }
 
 

@@ -82,7 +82,7 @@ def _score(
     is_whole = has_distribution(layer.estimator.predictor())
     scores = _of_distribution(layer, x, y) if is_whole else _of_gaussian(mean, variance, y)
     weight = np.ones(len(y)) if row_weights is None else row_weights
-    return Scored._make([y, weight, mean, variance, *bounds, *scores])
+    return Scored(y, weight, mean, variance, *bounds, *scores)
 
 
 def _batches(
@@ -131,6 +131,8 @@ def evaluate(
     parts = [_score(layer, features, truth, weights, level) for features, truth, weights in batches]
     if not any(part.weight.any() for part in parts):
         raise ValueError("x has no rows with any weight.")
-    rows = Scored._make(map(np.concatenate, zip(*parts, strict=True)))
-    labels = None if groups is None else group_labels(groups, len(rows.y))
-    return Evaluation(*rows, level, calibration is not None, labels)
+    rows = {name: np.concatenate([p.arrays()[name] for p in parts]) for name in parts[0].arrays()}
+    labels = None if groups is None else group_labels(groups, len(rows["y"]))
+    return Evaluation(
+        **rows, nominal_coverage=level, is_calibrated=bool(calibration), groups=labels
+    )

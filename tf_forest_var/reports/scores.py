@@ -1,7 +1,7 @@
 """The result of `evaluate`."""
 
 import dataclasses
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,37 +17,28 @@ LEVELS = np.array([0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99])
 _FIFTHS, _PIT_BINS = 5, 10
 
 
-class Scored(NamedTuple):
-    """The first fields of an `Evaluation`."""
+@dataclasses.dataclass(frozen=True, repr=False)
+class Scored:
+    """Rows with their predictions. Arrays are `[rows, targets]` unless marked."""
 
     y: np.ndarray
-    weight: np.ndarray
+    weight: np.ndarray  # [rows]
     mean: np.ndarray
     variance: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
-    quantiles: np.ndarray
+    quantiles: np.ndarray  # [rows, LEVELS, targets]
     row_crps: np.ndarray
-    pit: np.ndarray
+    pit: np.ndarray  # The probability integral transform: P(Y ≤ y), at random within a tie.
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(Scored)}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Evaluation(presentation.Report):
-    """Figures are weighted means over the rows: floats, or arrays for several targets.
+class Evaluation(Scored, presentation.Report):
+    """Figures are weighted means over the rows: floats, or arrays for several targets."""
 
-    The fields are `[rows, targets]`, apart from `weight` and `groups`, which are `[rows]`, and
-    `quantiles`, which is `[rows, levels, targets]`.
-    """
-
-    y: np.ndarray
-    weight: np.ndarray
-    mean: np.ndarray
-    variance: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    quantiles: np.ndarray
-    row_crps: np.ndarray
-    pit: np.ndarray  # The probability integral transform: P(Y ≤ y), at random within a tie.
     nominal_coverage: float
     is_calibrated: bool
     groups: np.ndarray | None
@@ -133,7 +124,7 @@ class Evaluation(presentation.Report):
             raise ValueError("by_group needs evaluate(..., groups=).")
         counted, figures = np.flatnonzero(self.weight), {}
         for label, rows in pd.Series(counted).groupby(self.groups[counted]):
-            fields = {name: getattr(self, name)[rows] for name in Scored._fields}
+            fields = {name: array[rows] for name, array in self.arrays().items()}
             part = dataclasses.replace(self, **fields)
             names = ("rmse", "coverage", "width", "interval_score", "crps")
             figures[label] = {"rows": len(rows)} | {name: getattr(part, name) for name in names}

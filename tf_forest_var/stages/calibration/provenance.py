@@ -1,4 +1,4 @@
-"""Decides, from proof or the user's word, how honest residuals are to be had.
+"""Chooses the source of honest residuals, from proof or from the user's word.
 
 A model's residuals on its own training rows are too small, and give intervals that do not cover.
 """
