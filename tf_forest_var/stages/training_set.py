@@ -13,12 +13,13 @@ def includes_training_set(context: Context, shard: Shard) -> bool:
     if record.has_training_set or ensemble is None or shard.moments is None:
         return True  # LeafVariance learns all that it predicts from these rows.
     count, size = shard.moments.count, ensemble.training_rows
-    is_weighted = count[: context.engine.leaf_offsets[1]].sum() != record.rows
-    source = context.source or Source
-    least = 1 if is_weighted else source.least_leaf_rows
-    count = (count > 0) * 2 if is_weighted else count
-    # Other rows that leave many leaves with just enough would leave about as many with too few.
-    short, just_enough = int(np.sum(count < least)), int(np.sum(count == least))
+    source, in_first_tree = context.source or Source, count[: context.engine.leaf_offsets[1]]
+    if in_first_tree.sum() == record.rows and np.all(in_first_tree == in_first_tree.round()):
+        # Other rows that leave many leaves with just enough would leave about as many with too few.
+        least = source.least_leaf_rows
+        short, just_enough = int(np.sum(count < least)), int(np.sum(count == least))
+    else:  # Weights do not show how many rows a leaf has.
+        short, just_enough = int(np.sum(count == 0)), 0
     if size == 0 or record.rows % size == 0 or record.rows_with_weight % size == 0:
         return short <= source.stray_rate * just_enough
     return record.rows > size and just_enough > 50 * (short + 1)

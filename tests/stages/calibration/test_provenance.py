@@ -63,6 +63,7 @@ def test_any_way_of_seeing_the_training_set_will_do(model):
         adapted(model, *TRAIN).update(*smooth(333, 7)),
         adapted(model, *joined(TRAIN, smooth(333, 7))),
         adapted(model, TRAIN[0].round(4), TRAIN[1]),
+        tfv.ForestVariance(model).adapt(*TRAIN, np.resize([0.5, 1.5], 2000)),
     ):
         check(layer.calibrate(*OTHER), "held out")
 

@@ -16,6 +16,7 @@ from tf_forest_var.util.types import Array
 # What a calibrated layer walks. `bias` is the mean honest residual of a leaf's rows, and `noise`
 # the variance of y among those that its tree was trained on.
 CALIBRATED = EXACT.then("bias", "noise")
+ROWS_TO_FIT = 1 << 15  # Some seventy coefficients for each level gain nothing from more.
 
 
 class Signals(NamedTuple):

@@ -8,14 +8,17 @@ import tensorflow as tf
 from tf_forest_var.stages.calibration import basis
 from tf_forest_var.stages.calibration.basis import Basis
 from tf_forest_var.stages.calibration.curves import Curves
-from tf_forest_var.stages.calibration.evidence import Evidence
+from tf_forest_var.stages.calibration.evidence import ROWS_TO_FIT, Evidence
 from tf_forest_var.stages.calibration.levels import coordinate, interval_levels
-from tf_forest_var.stages.calibration.moment_fit import fit_log_size, fit_log_variance, fit_mean
+from tf_forest_var.stages.calibration.moment_fit import (
+    fit_anchored_scale,
+    fit_log_variance,
+    fit_mean,
+)
 from tf_forest_var.stages.calibration.quantile_fit import fit_quantiles
 from tf_forest_var.stages.calibration.support import FAR, Support
 from tf_forest_var.util import randomness
 
-_ROWS_TO_FIT = 1 << 15  # Some seventy coefficients gain nothing from more.
 _ROWS_TO_CHOOSE_ON = 1 << 13
 _LEVELS_TO_CHOOSE_ON = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 
@@ -49,8 +52,8 @@ class TargetFit:
     def __init__(
         self, evidence: Evidence, support: Support, precision: float, resolution: float
     ) -> None:
-        """`precision` is the relative rounding error of the model's predictions."""
-        self._evidence = evidence = _at_most(evidence, _ROWS_TO_FIT)
+        """`precision` is the predictions' relative rounding error. `Residuals` has `resolution`."""
+        self._evidence = evidence = _at_most(evidence, ROWS_TO_FIT)
         self._support = support
         errors = precision * abs(evidence.y)
         # How far a prediction can lie from a y that the model has exactly right.
@@ -67,17 +70,7 @@ class TargetFit:
         residual = evidence.residual - self._offset - self._weight * evidence.bias
         factors = self._basis.plain_factors(evidence.signals)
         self._log_variance = fit_log_variance(factors, residual**2 + least, _row_weight(evidence))
-        self._anchor = support.low if support.low > -FAR else np.median(evidence.y)
-        sizes = abs(evidence.y - self._anchor)
-        small = np.quantile(sizes[sizes > 0], 0.2) if sizes.any() else 1e-50
-        # Above a floor, the noise of a skewed y grows with the mean.
-        self._growth = (support.low > -FAR) / max(
-            small, np.quantile(evidence.mean - self._anchor, 0.2)
-        )
-        relative = (sizes + small) / (
-            1 + self._growth * np.maximum(evidence.mean - self._anchor, 0)
-        )
-        self._log_size = fit_log_size(factors, np.log(relative), _row_weight(evidence))
+        self._anchored = fit_anchored_scale(evidence, support, factors, _row_weight(evidence))
         if is_lookup:
             # So no quantile may be sharper than those few trees can tell.
             noise = 1.5 * resolution * scale * randomness.generator().normal(size=len(scale))
@@ -87,20 +80,18 @@ class TargetFit:
 
     def _curves(self, follows_mean: bool, of_levels: np.ndarray, ends: list[int]) -> Curves:
         log_deviation = basis.coefficients(np.array([np.log(self._basis.floor[0]), 1]) / 2)
-        log_scale = log_deviation if follows_mean else self._log_size
-        main = np.stack([self._log_variance, log_scale, *of_levels[ends]])
-        numbers = (
-            np.array([float(v)])
-            for v in (
-                self._offset,
-                self._weight,
-                follows_mean,
-                self._anchor,
-                self._growth * (not follows_mean),
-            )
-        )
-        return Curves._make(
-            [self._basis, self._support, *numbers, *map(basis.served, (main, of_levels))]
+        anchor, growth, log_size = self._anchored
+        log_scale = log_deviation if follows_mean else log_size
+        return Curves(
+            self._basis,
+            self._support,
+            offset=np.array([self._offset]),
+            bias_weight=np.array([self._weight]),
+            follows_mean=np.array([float(follows_mean)]),
+            anchor=np.array([anchor]),
+            growth=np.array([0.0 if follows_mean else growth]),
+            main=basis.served(np.stack([self._log_variance, log_scale, *of_levels[ends]])),
+            of_levels=basis.served(of_levels),
         )
 
     def _fit(

@@ -3,7 +3,9 @@
 import numpy as np
 
 from tf_forest_var.stages.calibration import basis
+from tf_forest_var.stages.calibration.evidence import Evidence
 from tf_forest_var.stages.calibration.optimise import Loss, fit_curves
+from tf_forest_var.stages.calibration.support import FAR, Support
 
 # Penalties on each coefficient's distance from its default, worth about this many rows.
 _BIAS_PENALTY = 10.0
@@ -52,12 +54,25 @@ def fit_log_variance(factors: Factors, squares: np.ndarray, row_weight: float) -
     return basis.coefficients(np.array([level, 1])) + _additive_curve(factors, loss, row_weight / 2)
 
 
-def fit_log_size(factors: Factors, logarithms: np.ndarray, row_weight: float) -> np.ndarray:
-    """By least squares on the logarithms, which no outlier sways."""
+def fit_anchored_scale(
+    evidence: Evidence, support: Support, factors: Factors, row_weight: float
+) -> tuple[float, float, np.ndarray]:
+    """Returns the anchor, growth and log scale of `Curves` that do not follow the mean.
+
+    It is by least squares on logarithms, which no outlier sways.
+    """
+    has_floor = support.low > -FAR
+    anchor = float(support.low if has_floor else np.median(evidence.y))
+    sizes, above = abs(evidence.y - anchor), evidence.mean - anchor
+    small = float(np.quantile(sizes[sizes > 0], 0.2)) if sizes.any() else 1e-50
+    # Above a floor, the noise of a skewed y grows with the mean.
+    growth = 1 / max(small, float(np.quantile(above, 0.2))) if has_floor else 0.0
+    logarithms = np.log((sizes + small) / (1 + growth * np.maximum(above, 0)))
     level = logarithms.mean()
 
     def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
         errors = change - (logarithms - level)
         return row_weight * np.sum(errors**2) / 2, row_weight * errors
 
-    return basis.coefficients(np.array([level])) + _additive_curve(factors, loss, row_weight)
+    curve = basis.coefficients(np.array([level])) + _additive_curve(factors, loss, row_weight)
+    return anchor, growth, curve

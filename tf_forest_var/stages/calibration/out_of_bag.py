@@ -15,11 +15,10 @@ from tf_forest_var.data.repeats import membership
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.engines.base import Engine, moments_by_leaf
 from tf_forest_var.stages.bags import Bags
-from tf_forest_var.stages.calibration.evidence import Evidence, Residuals, compact
+from tf_forest_var.stages.calibration.evidence import ROWS_TO_FIT, Evidence, Residuals, compact
 from tf_forest_var.util import randomness
 from tf_forest_var.util.threads import threaded_map
 
-_MOST_ROWS = 1 << 15  # To fit on and to rank. The leaves' biases come from all the rows.
 # The most pairs of a row and a neighbour in one tree for which K is worked out. Only large leaves
 # pass it, and there the correction is small and much the same for all rows.
 _PAIRS = 1 << 23
@@ -128,7 +127,8 @@ def residuals(engine: Engine, rows: Rows, bags: Bags, groups: np.ndarray | None)
     residual = (rows.y - mean) * (trees_of_row[:, None] > 0)
 
     usable = np.flatnonzero(trees_of_row >= 2)
-    chosen = randomness.generator().permutation(usable)[:_MOST_ROWS]
+    chosen = randomness.generator().permutation(usable)[:ROWS_TO_FIT]
+    # A leaf of n rows has about n² / 4 pairs of one that its tree drew and one that it did not.
     counts = bags.moments.count * len(rows) * engine.num_trees / bags.moments.count.sum()
     pairs_per_row = (
         0.25 * (counts @ counts) / len(rows) * (1 if groups is None else len(rows) / groups.max())
