@@ -45,6 +45,11 @@ def _is_keras_tensor(inputs: Features) -> bool:
     return any(type(value).__name__.endswith("KerasTensor") for value in values)
 
 
+def call_arguments(training: bool | None = None, *, keys: str | None = None) -> str | None:
+    """Returns `keys`, and raises TypeError for any argument that a layer's call does not take."""
+    return keys
+
+
 class VarianceLayer(Layer):
     def __init__(self, settings: Settings, default_dtype: str, **kwargs: object) -> None:
         """A subclass goes on to call `_attach`, unless its state is yet to be loaded."""
@@ -221,15 +226,13 @@ class VarianceLayer(Layer):
         return available(self.estimator.state.current().outputs, self.settings.outputs)
 
     @tf.autograph.experimental.do_not_convert
-    def __call__(
-        self, inputs: Features, training: bool | None = None, *, keys: str | None = None
-    ) -> dict[str, tf.Tensor]:
+    def __call__(self, inputs: Features, *args: Any, **kwargs: Any) -> dict[str, tf.Tensor]:
         """Computes the layer's outputs.
 
         Args:
             inputs: A DataFrame, a dict of columns or a matrix, as the model takes them.
-            training: Has no effect. Keras passes it.
-            keys: The outputs to compute, separated by spaces. Keras models pass it.
+            *args, **kwargs: Only what Keras passes: `training`, which has no effect, and `keys`,
+                the outputs to compute, separated by spaces.
 
         Returns:
             A dict of `[rows]` tensors, or `[rows, targets]` for several targets.
@@ -237,6 +240,8 @@ class VarianceLayer(Layer):
         Example:
             >>> layer(x_new)["mean"]
         """
+        # Not named in the signature, since tf.function takes 80 µs a call to fill in defaults.
+        keys = call_arguments(*args, **kwargs)
         if _is_keras_tensor(inputs):
             # A Keras model matches outputs by position, so its keys must never change. It keeps
             # and saves this argument, and passes it to every later call.
