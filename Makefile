@@ -64,9 +64,9 @@ dist/.built: $(PACKAGE) | $(TOOLS)/.installed
 	$(UV) build --quiet --python $(TOOLS)
 	touch $@
 
-EXTRAS_current := sklearn,ydf,plot
-EXTRAS_tfdf := sklearn,tfdf,plot
-EXTRAS_bench := sklearn,ydf,plot
+EXTRAS_current := sklearn,lightgbm,ydf,plot
+EXTRAS_tfdf := sklearn,lightgbm,tfdf,plot
+EXTRAS_bench := sklearn,lightgbm,ydf,plot
 GROUP_current := test
 GROUP_tfdf := test
 GROUP_bench := bench

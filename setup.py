@@ -65,6 +65,7 @@ setup(
                 "-g0",
                 "-ffp-contract=off",
                 "-fno-wrapv",
+                "-Wno-psabi",
                 "-fvisibility=hidden",
                 "-pthread",
             ],

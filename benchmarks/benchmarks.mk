@@ -5,6 +5,7 @@ BENCH := .venvs/bench/bin/python
 bench: .venvs/bench/.installed $(TFDF)/.installed
 	$(BENCH) benchmarks/predict.py
 	$(BENCH) benchmarks/predict.py --threads 1 --only depth
+	$(BENCH) benchmarks/booster_speed.py
 	$(BENCH) benchmarks/interfaces.py
 	$(BENCH) benchmarks/moments.py
 	$(BENCH) benchmarks/fitting.py
@@ -15,3 +16,4 @@ bench: .venvs/bench/.installed $(TFDF)/.installed
 bench-intervals: .venvs/bench/.installed
 	$(BENCH) benchmarks/intervals.py $(if $(DATA),--data $(DATA))
 	$(BENCH) benchmarks/distribution.py $(if $(DATA),--data $(DATA))
+	$(BENCH) benchmarks/booster_intervals.py $(if $(DATA),--data $(DATA))

@@ -13,12 +13,15 @@ from tf_forest_var.sources import import_model
 def assert_routes_like(model, x, expected):
     engine, trees = tfv.ForestVariance(model).estimator.engine, range(expected.shape[1])
     encoded = engine.encoder(x)
-    wide = pack(import_model(model).forest, encoded.shape[1], wide=True)
+    stepped = engine.stepped(encoded)
+    wide = pack(import_model(model).forest, stepped.shape[1], wide=True)
     assert wide.nodes.words.shape[1] == 3
     for words in (engine.trees.packed.words, wide.words):
-        np.testing.assert_array_equal(walk_to_leaves(encoded, words, trees), expected)
-        # Few rows take another path through the native walk.
-        np.testing.assert_array_equal(walk_to_leaves(encoded[:9], words, trees), expected[:9])
+        np.testing.assert_array_equal(walk_to_leaves(stepped, words, trees), expected)
+        many = walk_to_leaves(tf.tile(stepped, [1 + 2100 // len(stepped), 1]), words, trees)
+        np.testing.assert_array_equal(many[-len(stepped) :], expected)
+        # Many rows and few take other paths through the native walk.
+        np.testing.assert_array_equal(walk_to_leaves(stepped[:9], words, trees), expected[:9])
     walker = PortableEngine(engine)
     portable = tf.function(lambda x: walker.leaves(x, trees), autograph=False)
     np.testing.assert_array_equal(portable(encoded), expected)

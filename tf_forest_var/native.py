@@ -12,6 +12,7 @@ has_gpu_kernels = gpu_library.load(Path(__file__).parent)
 for _name in (
     "TfvLeafMoments",
     "TfvForestMoments",
+    "TfvSteps",
     "TfvForestLeaves",
     "TfvForestTwoTree",
     "TfvForestVariance",

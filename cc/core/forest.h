@@ -27,6 +27,16 @@ struct Forest {
   const uint32_t* pool;          // [pool_words]
 };
 
+// `U` is uint32_t or a vector of them.
+template <class U>
+struct Node {
+  U payload;  // A threshold key, a small set, a place in the pool or a leaf's number.
+  U slot;
+  U missing_is_positive;
+  U kind;
+  U jump;  // To the negative child, which the positive one follows. 0 at a leaf.
+};
+
 // `words` is not read, and so may lie on a device; `header` is a copy of its start.
 Forest ViewForest(const ForestHeader& header, const uint32_t* words, int64_t num_words);
 

@@ -35,6 +35,20 @@ struct LeafTable {
   }
 };
 
+struct StepsJob {
+  struct Function {
+    int64_t column, edges;
+  };
+
+  const void* x;  // [rows, columns]
+  bool is_float64;
+  int64_t rows, columns;
+  std::vector<Function> functions;
+  const int64_t* edges;  // Of one function after another.
+  const float* values;   // From each edge up to the next.
+  float* out;            // [rows, functions]
+};
+
 struct LeavesJob {
   Features features;
   int64_t first_tree, trees;

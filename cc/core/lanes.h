@@ -55,6 +55,17 @@ struct Lanes {
   }
 };
 
+// Reads a vector of neighbouring rows' keys, from one column of `stride` words for each slot.
+template <class Isa>
+struct TileKeys {
+  const uint32_t* keys;
+  uint32_t stride;
+
+  TFV_SHARED typename Isa::U operator()(uint32_t slot) const {
+    return Lanes<Isa>::Load(keys + slot * stride);
+  }
+};
+
 }  // namespace tfv
 
 #endif  // TFV_CORE_LANES_H_

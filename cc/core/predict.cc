@@ -43,59 +43,110 @@ int RowsThatFit(const Forest& forest, const LeafTable& table) {
   return std::clamp<int64_t>((1 << 18) / table.width, 1, MaxRowsPerBlock(forest));
 }
 
+// Neighbouring columns of a leaf table: one pair, or two where the CPU has such vectors.
 typedef double Pair __attribute__((vector_size(16)));
+typedef double TwoPairs __attribute__((vector_size(32)));
 
-Pair LoadPair(const double* from) {
-  Pair pair;
-  memcpy(&pair, from, sizeof pair);
-  return pair;
+struct alignas(64) CacheLine {
+  double values[8];
+};
+
+template <class Columns>
+constexpr int kWidthOf = sizeof(Columns) / sizeof(double);
+
+template <class Columns>
+TFV_SHARED Columns LoadColumns(const double* from) {
+  Columns columns;
+  memcpy(&columns, from, sizeof columns);
+  return columns;
 }
 
-// Adds `kTrees` trees to each row's sums for `kPairs` pairs of columns, which stay in registers
-// meanwhile. `sums` is [rows, table.width / 2].
-template <int kPairs, int kTrees>
-void AddTrees(LeafTable table, const uint32_t* first_leaves, LeafBlock block, int rows,
-              TreeSums<Pair>* sums) {
+// Adds `kTrees` trees to each row's sums, which stay in registers meanwhile. `kGroups` of
+// `Columns` make up the table's width, or any number if it is 0.
+template <class Columns, int kGroups, int kTrees>
+TFV_SHARED void AddTrees(LeafTable table, const uint32_t* first_leaves, LeafBlock block, int rows,
+                         TreeSums<Columns>* sums) {
+  if (kGroups) table.width = kGroups * kWidthOf<Columns>;
   uint32_t first_leaf[kTrees];
   std::copy_n(first_leaves, kTrees, first_leaf);
-  for (int row = 0; row < rows; ++row, sums += table.width / 2) {
+  for (int row = 0; row < rows; ++row) {
     const double* values[kTrees];
     for (int i = 0; i < kTrees; ++i) values[i] = table.Row(first_leaf[i], block.OfTree(i)[row]);
-    for (int pair = 0; pair < kPairs; ++pair) {
-      TreeSums<Pair> running = sums[pair];
-      for (int i = 0; i < kTrees; ++i) running.Add(LoadPair(values[i] + 2 * pair));
-      sums[pair].sum = running.sum;
-      sums[pair].squares = running.squares;
+    for (int64_t column = 0; column < table.width; column += kWidthOf<Columns>, ++sums) {
+      TreeSums<Columns> running = *sums;
+      for (int i = 0; i < kTrees; ++i) running.Add(LoadColumns<Columns>(values[i] + column));
+      sums->sum = running.sum;
+      sums->squares = running.squares;
     }
   }
 }
 
-template <int kPairs>
-void AddPairs(const LeafTable& table, const uint32_t* first_leaves, LeafBlock block, int trees,
-              int rows, TreeSums<Pair>* sums) {
-  for (int tree = 0; tree < trees;) {
-    const bool has_four = tree + 4 <= trees;
-    (has_four ? AddTrees<kPairs, 4> : AddTrees<kPairs, 1>)(table, first_leaves + tree,
-                                                           {block.OfTree(tree), block.stride}, rows,
-                                                           sums);
-    tree += has_four ? 4 : 1;
+template <class Columns, int kGroups>
+TFV_SHARED void AddBlock(const LeafTable& table, const uint32_t* first_leaves, LeafBlock block,
+                         int trees, int rows, TreeSums<Columns>* sums) {
+  int tree = 0;
+  for (; tree + 8 <= trees; tree += 8) {
+    const LeafBlock rest{block.OfTree(tree), block.stride};
+    AddTrees<Columns, kGroups, 8>(table, first_leaves + tree, rest, rows, sums);
+  }
+  for (; tree < trees; ++tree) {
+    AddTrees<Columns, kGroups, 1>(table, first_leaves + tree, {block.OfTree(tree), 0}, rows, sums);
   }
 }
 
-void AddBlock(LeafTable table, const uint32_t* first_leaves, LeafBlock block, int trees, int rows,
-              TreeSums<Pair>* sums) {
-  constexpr decltype(&AddPairs<1>) kAdders[] = {AddPairs<1>, AddPairs<2>, AddPairs<3>, AddPairs<4>};
-  for (int64_t left = table.width / 2; left > 0;) {
-    const int pairs = std::min<int64_t>(left, 4);
-    kAdders[pairs - 1](table, first_leaves, block, trees, rows, sums);
-    table.values += 2 * pairs;
-    sums += pairs;
-    left -= pairs;
-  }
-}
-
-TreeSums<double> Lane(const TreeSums<Pair>& sums, int lane) {
+template <class Columns>
+TFV_SHARED TreeSums<double> Lane(const TreeSums<Columns>& sums, int lane) {
   return {sums.pivot[lane], sums.sum[lane], sums.squares[lane]};
+}
+
+template <class Columns, int kGroups>
+TFV_SHARED void Summarise(const VarianceJob& job, Walker& walker, int max_rows, int64_t first_row,
+                          int rows, void* memory) {
+  constexpr int kWidth = kWidthOf<Columns>;
+  const Forest& forest = job.features.forest;
+  const int64_t width = job.table.width, group = TreesPerWalk(max_rows);
+  auto* const all_sums = static_cast<TreeSums<Columns>*>(memory);
+  for (int64_t first = 0; first < forest.size.trees; first += group) {
+    const int trees = std::min(group, forest.size.trees - first);
+    const LeafBlock block = walker.Walk(first, trees);
+    TreeSums<Columns>* sums = all_sums;
+    for (int row = 0; first == 0 && row < rows; ++row) {
+      const double* pivots = job.table.Row(forest.leaf_offsets[0], block.leaves[row]);
+      for (int64_t column = 0; column < width; column += kWidth) {
+        *sums++ = {LoadColumns<Columns>(pivots + column), Columns{}, Columns{}};
+      }
+    }
+    AddBlock<Columns, kGroups>(job.table, forest.leaf_offsets + first, block, trees, rows,
+                               all_sums);
+  }
+  const TreeSums<Columns>* sums = all_sums;
+  for (int row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < width; column += kWidth, ++sums) {
+      for (int lane = 0; lane < kWidth; lane += 2) {
+        job.Write(first_row + row, (column + lane) / 2, Lane(*sums, lane), Lane(*sums, lane + 1));
+      }
+    }
+  }
+}
+
+using Summariser = void (*)(const VarianceJob&, Walker&, int, int64_t, int, void*);
+
+#ifdef __x86_64__
+template <int kGroups, class... Arguments>
+__attribute__((target("avx2"))) void SummariseWithAvx2(const VarianceJob& job, Walker& walker,
+                                                       Arguments... arguments) {
+  Summarise<TwoPairs, kGroups>(job, walker, arguments...);
+}
+#endif
+
+Summariser SummariserFor(int64_t width) {
+#ifdef __x86_64__
+  if (width % 4 == 0 && __builtin_cpu_supports("avx2")) {
+    if (width == 4) return SummariseWithAvx2<1>;
+    return SummariseWithAvx2<0>;
+  }
+#endif
+  return width == 2 ? Summarise<Pair, 1> : Summarise<Pair, 0>;
 }
 
 }  // namespace
@@ -120,29 +171,14 @@ void Run(const LeavesJob& job, const Executor& executor) {
 
 void Run(const VarianceJob& job, const Executor& executor) {
   const Forest& forest = job.features.forest;
-  const int64_t pairs = job.table.width / 2;
+  const Summariser summarise = SummariserFor(job.table.width);
   RowBlocks blocks(job.features.rows, forest.size.trees, RowsThatFit(forest, job.table), executor);
   executor.Run(blocks.threads(), [&](int) {
     const auto walker = MakeWalker(forest, blocks.size());
-    std::vector<TreeSums<Pair>> all_sums(pairs * blocks.size());
+    std::vector<CacheLine> sums(3 * job.table.width * blocks.size() / 8 + 1);
     blocks.ForEachFree([&](int64_t first_row, int rows) {
       walker->Load(job.features.x + first_row * forest.size.columns, rows);
-      ForEachTreeGroup(blocks.size(), 0, forest.size.trees, [&](int64_t first, int trees) {
-        const LeafBlock block = walker->Walk(first, trees);
-        for (int row = 0; first == 0 && row < rows; ++row) {
-          const double* pivots = job.table.Row(forest.leaf_offsets[0], block.leaves[row]);
-          for (int64_t pair = 0; pair < pairs; ++pair) {
-            all_sums[row * pairs + pair] = {LoadPair(pivots + 2 * pair), Pair{}, Pair{}};
-          }
-        }
-        AddBlock(job.table, forest.leaf_offsets + first, block, trees, rows, all_sums.data());
-      });
-      for (int row = 0; row < rows; ++row) {
-        for (int64_t pair = 0; pair < pairs; ++pair) {
-          const TreeSums<Pair>& sums = all_sums[row * pairs + pair];
-          job.Write(first_row + row, pair, Lane(sums, 0), Lane(sums, 1));
-        }
-      }
+      summarise(job, *walker, blocks.size(), first_row, rows, sums.data());
     });
   });
 }

@@ -53,15 +53,6 @@ TFV_SHARED U FloatBitsOf(U key) {
   return key ^ (((key >> 31) - 1) | kSignBit);
 }
 
-template <class U>
-struct Node {
-  U payload;  // A threshold key, a small set, a place in the pool or a leaf's number.
-  U slot;
-  U missing_is_positive;
-  U kind;
-  U jump;  // To the negative child, which the positive one follows. 0 at a leaf.
-};
-
 // `last_word` is the link again where nodes have two words.
 template <class U>
 TFV_SHARED Node<U> DecodeNode(const ForestHeader& size, U payload, U link, U last_word) {

@@ -7,6 +7,8 @@
 //    that only load, which keep many cache misses in flight, and vector arithmetic. Finished
 //    walks drop out, so a few deep paths cost only their own steps.
 //
+// Where many splits make the same test, cc/core/vector_bit_walk.h replaces stages 2 and 3.
+//
 // `Isa` gives the vector types, the depth of stage 2 and the dropping of lanes. Include this
 // after TFV_BEGIN_TARGET, and the standard headers before it.
 #ifndef TFV_CORE_VECTOR_WALKER_H_
@@ -18,6 +20,7 @@
 #include "cc/core/lanes.h"
 #include "cc/core/split.h"
 #include "cc/core/transpose.h"
+#include "cc/core/vector_bit_walk.h"
 #include "cc/core/vector_projections.h"
 #include "cc/core/walker.h"
 
@@ -27,10 +30,11 @@ template <class Isa>
 class VectorWalker final : public Walker {
  public:
   VectorWalker(const Forest& forest, int max_rows)
-      : forest_(forest), uses_top_(max_rows >= kFewestRowsForTop) {
+      : forest_(forest), uses_top_(max_rows >= kFewestRowsForTop), bits_(forest, max_rows) {
+    const size_t padded = RoundUp(max_rows, bits_.suits() ? bits_.kTileRows : kTileRows);
     // An odd number of cache lines per column spreads the columns over the cache's sets.
-    key_stride_ = uses_top_ ? RoundUp(max_rows, kTileRows) + 16 : max_rows;
-    while ((1u << row_bits_) < (uses_top_ ? RoundUp(max_rows, kTileRows) : max_rows)) ++row_bits_;
+    key_stride_ = uses_top_ ? padded + 16 : max_rows;
+    while ((1u << row_bits_) < (uses_top_ ? padded : max_rows)) ++row_bits_;
     const size_t trees = std::min<size_t>(TreesPerWalk(max_rows), forest.size.trees);
     const size_t walks = kWalksPerRound + max_rows + 2 * kTileRows;
     num_keys_ = forest.size.slots * key_stride_;
@@ -82,11 +86,16 @@ class VectorWalker final : public Walker {
       L::Store(at, keys);
     }
     has_missing_ = Isa::Bits(missing) != 0;
+    if (bits_.suits()) bits_.MakeTests(forest_, keys_, stride, rows);
   }
 
   LeafBlock Walk(int64_t first_tree, int trees) override {
     int walks = 0;
     for (int tree = 0; tree < trees; ++tree) {
+      if (bits_.suits()) {
+        bits_.Walk(first_tree + tree, leaves_ + (tree << row_bits_));
+        continue;
+      }
       walks += Start(Root(forest_, first_tree + tree), tree << row_bits_, walks);
       if (walks >= kWalksPerRound || tree == trees - 1) {
         Finish(walks);
@@ -121,12 +130,6 @@ class VectorWalker final : public Walker {
     int other_place[kTopExits];
     uint32_t row_mask[kTopExits];
     alignas(64) uint32_t verdicts[kTopExits][kTileRows];
-  };
-
-  struct TileKeys {
-    const uint32_t* keys;
-    uint32_t stride;
-    TFV_SHARED U operator()(uint32_t slot) const { return L::Load(keys + slot * stride); }
   };
 
   // Returns whether every exit is a leaf, and in that case puts the leaves' numbers there.
@@ -182,7 +185,7 @@ class VectorWalker final : public Walker {
       const Node<uint32_t> node = ReadNode(forest_, top_.node[top_.other_place[i]]);
 #pragma GCC unroll 4
       for (int lane = 0; lane < kTileRows; lane += kLanes) {
-        const TileKeys keys{keys_ + row + lane, key_stride_};
+        const TileKeys<Isa> keys{keys_ + row + lane, key_stride_};
         L::Store(top_.verdicts[i] + lane, GoesPositive<U, F>(forest_, node, keys));
       }
     }
@@ -332,6 +335,7 @@ class VectorWalker final : public Walker {
 
   const Forest forest_;
   const bool uses_top_;
+  BitWalk<Isa> bits_;
   bool has_missing_ = false;
   int rows_ = 0;
   int row_bits_ = 0;

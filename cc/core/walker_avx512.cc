@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "cc/core/portability.h"
+#include "cc/core/shared_tests.h"
 #include "cc/core/walker.h"
 
 TFV_BEGIN_TARGET("avx512f,popcnt")

@@ -8,6 +8,7 @@
 #include "cc/core/error.h"
 #include "cc/core/moments.h"
 #include "cc/core/predict.h"
+#include "cc/core/steps.h"
 #include "cc/kernels/intra_op_threads.h"
 #include "cc/ops/c_handles.h"
 #include "cc/ops/contracts.h"
@@ -105,6 +106,7 @@ void Register(const char* op) {
 __attribute__((constructor)) void RegisterKernels() {
   Register<PrepareLeafMoments>("TfvLeafMoments");
   Register<PrepareForestMoments>("TfvForestMoments");
+  Register<PrepareSteps>("TfvSteps");
   Register<PrepareForestLeaves>("TfvForestLeaves");
   Register<PrepareForestTwoTree>("TfvForestTwoTree");
   Register<PrepareForestVariance>("TfvForestVariance");

@@ -30,7 +30,7 @@ Argument InputOfRank(Call& call, int index, const char* name, size_t rank) {
 template <class T>
 std::vector<T> OnHost(Call& call, const T* data, int64_t count) {
   std::vector<T> values(count);
-  call.CopyToHost(values.data(), data, count * sizeof(T));
+  if (count > 0) call.CopyToHost(values.data(), data, count * sizeof(T));
   return values;
 }
 
@@ -140,6 +140,33 @@ Moments PrepareMoments(Call& call, int64_t rows, int64_t first_tree,
 }
 
 }  // namespace
+
+StepsJob PrepareSteps(Call& call) {
+  const Argument x = InputOfRank(call, 0, "x", 2), layout = InputOfRank(call, 1, "layout", 2);
+  const Argument edges = InputOfRank(call, 2, "edges", 1);
+  const Argument values = InputOfRank(call, 3, "values", 1);
+  Require(layout.shape[1] == 2 && edges.shape == values.shape,
+          "layout must have 2 columns, and values one entry for each edge, got shapes ",
+          Shown{layout.shape}, ", ", Shown{values.shape}, " and ", Shown{edges.shape}, ".");
+  auto functions =
+      OnHost(call, static_cast<const StepsJob::Function*>(layout.data), layout.shape[0]);
+  int64_t left = edges.shape[0];
+  for (const auto [column, count] : functions) {
+    Require(0 <= column && column < x.shape[1], "x must have a column ", column, ", got shape ",
+            Shown{x.shape}, ".");
+    Require(0 < count && count <= left, "layout is damaged: it takes ", count, " edges of ", left,
+            ".");
+    left -= count;
+  }
+  return {x.data,
+          x.element_bytes == 8,
+          x.shape[0],
+          x.shape[1],
+          std::move(functions),
+          static_cast<const int64_t*>(edges.data),
+          static_cast<const float*>(values.data),
+          Output<float>(call, 0, {x.shape[0], layout.shape[0]})};
+}
 
 LeavesJob PrepareForestLeaves(Call& call) {
   const Features features = ReadFeatures(call, 1);

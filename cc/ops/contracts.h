@@ -31,6 +31,7 @@ class Call {
   virtual void CopyToHost(void* to, const void* from, size_t bytes) { memcpy(to, from, bytes); }
 };
 
+StepsJob PrepareSteps(Call& call);
 LeavesJob PrepareForestLeaves(Call& call);
 // No targets means one, in outputs without an axis for it.
 VarianceJob PrepareForestVariance(Call& call, int64_t targets);

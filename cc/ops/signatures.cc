@@ -102,6 +102,8 @@ __attribute__((constructor)) void DefineOps() {
   Define("TfvForestMoments",
          {"x: float32", "forest: uint32", "y: float64", "weights: float64", "tree_range: int64"},
          moments, {}, MomentsShapes);
+  Define("TfvSteps", {"x: T", "layout: int64", "edges: int64", "values: float32"},
+         {"stepped: float32"}, {"T: {float32, float64}"}, RowsByAnyShape);
   Define("TfvForestLeaves", {"x: float32", "forest: uint32", "tree_range: int64"},
          {"leaf_ids: int32"}, {}, RowsByAnyShape);
   Define("TfvForestTwoTree",

@@ -115,7 +115,7 @@ void DamageForest(Tensor& tensor, Random& random) {
 }
 
 void DamageCall(OpCall& call, Random& random) {
-  if (call.op != Op::kLeafMoments && !random.OneIn(3)) {
+  if (call.op != Op::kLeafMoments && call.op != Op::kSteps && !random.OneIn(3)) {
     DamageForest(call.inputs[call.op == Op::kTwoTree && random.OneIn(2) ? 3 : 1], random);
     if (!random.OneIn(4)) return;
   }

@@ -5,6 +5,7 @@
 
 #include "cc/core/moments.h"
 #include "cc/core/predict.h"
+#include "cc/core/steps.h"
 #include "cc/tests/check.h"
 
 namespace tfv::testing {
@@ -21,7 +22,7 @@ class HeapCall final : public Call {
 
   size_t OutputElementBytes(int index) override {
     const bool is_float32 = call_.op == Op::kVariance && index < 4 && !call_.is_float64;
-    return is_float32 || call_.op == Op::kLeaves ? 4 : 8;
+    return is_float32 || call_.op == Op::kLeaves || call_.op == Op::kSteps ? 4 : 8;
   }
 
   void* Output(int index, const Shape& shape) override {
@@ -48,6 +49,9 @@ class HeapCall final : public Call {
 std::vector<Tensor> Invoke(const OpCall& call, const Executor& executor, uint8_t filler) {
   HeapCall heap(call, filler);
   switch (call.op) {
+    case Op::kSteps:
+      Run(PrepareSteps(heap), executor);
+      break;
     case Op::kLeaves:
       Run(PrepareForestLeaves(heap), executor);
       break;

@@ -43,9 +43,9 @@ struct Tensor {
   }
 };
 
-enum class Op { kLeaves, kVariance, kTwoTree, kForestMoments, kLeafMoments };
-constexpr Op kOps[] = {Op::kLeaves, Op::kVariance, Op::kTwoTree, Op::kForestMoments,
-                       Op::kLeafMoments};
+enum class Op { kLeaves, kVariance, kTwoTree, kForestMoments, kLeafMoments, kSteps };
+constexpr Op kOps[] = {Op::kLeaves,        Op::kVariance,    Op::kTwoTree,
+                       Op::kForestMoments, Op::kLeafMoments, Op::kSteps};
 
 struct OpCall {
   Op op;

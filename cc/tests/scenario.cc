@@ -1,5 +1,8 @@
 #include "cc/tests/scenario.h"
 
+#include <cmath>
+#include <cstring>
+
 namespace tfv::testing {
 
 Scenario::Scenario(const ScenarioSpec& spec, uint64_t seed)
@@ -38,11 +41,39 @@ Tensor Scenario::ExpectedLeafIds() const {
   return Tensor::Of(std::vector<int32_t>(ids.begin(), ids.end()), shape);
 }
 
+std::vector<float> Scenario::EdgesOf(int64_t function) {
+  std::vector<float> edges;
+  const int64_t count = function % 7 * 3;
+  for (int64_t i = 0; i < count; ++i) edges.push_back((2.0f * i - count) / count);
+  return edges;
+}
+
+OpCall Scenario::StepsCall(const Tensor& features) const {
+  std::vector<int64_t> layout, keys;
+  std::vector<float> values;
+  for (int64_t function = 0; function < forest.columns; ++function) {
+    const std::vector<float> edges = EdgesOf(function);
+    layout.insert(layout.end(), {forest.columns - 1 - function, int64_t(edges.size()) + 2});
+    keys.insert(keys.end(), {INT64_MIN, INT64_MIN + 1});
+    for (const float edge : edges) {
+      int32_t size;
+      const float magnitude = std::abs(edge);
+      memcpy(&size, &magnitude, sizeof size);
+      keys.push_back(edge > 0 ? size : -1 - size);
+    }
+    for (int passed = -1; passed <= int(edges.size()); ++passed) values.push_back(passed);
+  }
+  return {
+      Op::kSteps,
+      {features, Tensor::Of(layout, {forest.columns, 2}), Tensor::Of(keys), Tensor::Of(values)}};
+}
+
 OpCall Scenario::CallOf(Op op) const {
   const Tensor features = Tensor::Of(x, {rows, forest.columns}), words = Tensor::Of(first.words());
   const Tensor range = Tensor::Of<int64_t>({first_tree, forest.trees});
   const Tensor labels = Tensor::Of(y, {rows, targets});
   const Tensor weight_sets = Tensor::Of(weights, {WeightSets(), rows});
+  if (op == Op::kSteps) return StepsCall(features);
   if (op == Op::kLeaves) return {op, {features, words, range}};
   if (op == Op::kForestMoments) return {op, {features, words, labels, weight_sets, range}};
   if (op == Op::kVariance) {

@@ -28,6 +28,9 @@ struct Scenario : ScenarioSpec {
 
   OpCall CallOf(Op op) const;
 
+  // The steps op gets a function for each column, last column first. It counts these edges.
+  static std::vector<float> EdgesOf(int64_t function);
+
   const float* Row(int64_t row) const { return &x[row * forest.columns]; }
   double Weight(int64_t tree, int64_t row) const;
   int64_t trees_in_range() const { return forest.trees - first_tree; }
@@ -45,6 +48,7 @@ struct Scenario : ScenarioSpec {
  private:
   int64_t WeightSets() const;
   Tensor ExpectedLeafIds() const;
+  OpCall StepsCall(const Tensor& features) const;
 };
 
 }  // namespace tfv::testing

@@ -2,6 +2,7 @@
 #include <set>
 #include <vector>
 
+#include "cc/core/shared_tests.h"
 #include "cc/tests/check.h"
 #include "cc/tests/random_forest.h"
 #include "cc/tests/walks.h"
@@ -45,6 +46,28 @@ void CheckWalkers(const RandomForest& forest, const std::vector<float>& x,
             spec.columns, "depth", spec.depth, "shape", static_cast<int>(spec.shape), "kind",
             spec.highest_kind, "node words", spec.node_words);
     }
+  }
+}
+
+// Random thresholds are not shared, so only small trees are within what the bit walk takes.
+TEST(BitWalkMatchesThePlainWalk) {
+  uint64_t seed = 0;
+  int taken = 0;
+  for (ForestSpec spec : EveryKindOfForest()) {
+    spec.trees = 40;
+    spec.depth = spec.shape == TreeShape::kChain ? 30 : spec.highest_kind >= kLargeSet ? 2 : 5;
+    const RandomForest forest(spec, ++seed);
+    taken += !SharedTests::Of(forest.View()).tests.empty();
+    CheckWalkers(forest, forest.Rows(1700, seed), {1024, 1500});
+  }
+  CHECK(taken >= 24, taken);
+}
+
+TEST(BitWalkNumbersTheLeavesOfItsLargestTrees) {
+  for (const int depth : {128, 255, 256}) {
+    const RandomForest forest({30, 3, depth, TreeShape::kChain, kThreshold}, depth);
+    CHECK(SharedTests::Of(forest.View()).tests.empty() == (depth == 256), depth);
+    CheckWalkers(forest, forest.Rows(2000, 1), {2000});
   }
 }
 

@@ -62,8 +62,9 @@ def test_a_threshold_of_zero_tells_zeros_from_subnormals():
     ("model", "fitted", "reason"),
     [
         (ensemble.RandomForestClassifier(2), True, "classifier"),
-        (ensemble.GradientBoostingRegressor(n_estimators=2), True, "boosted"),
-        (ensemble.HistGradientBoostingRegressor(max_iter=2), True, "boosted"),
+        (ensemble.GradientBoostingClassifier(n_estimators=2), True, "classifier"),
+        (ensemble.AdaBoostRegressor(n_estimators=2), True, "got AdaBoostRegressor"),
+        (ensemble.HistGradientBoostingRegressor(), False, "not fitted"),
         (ensemble.RandomForestRegressor(), False, "not fitted"),
         (tree.DecisionTreeRegressor(), False, "not fitted"),
         (linear_model.Ridge(), True, "got Ridge"),

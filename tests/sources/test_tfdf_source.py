@@ -141,15 +141,23 @@ def test_processing_is_never_dropped(steps, tmp_path):
 
 
 def test_refuses_other_models_with_the_reason():
-    x, y = features(200)
+    x, _ = features(200)
     refused = {
         "classifier": trained(x, x["new"], task=tfdf.keras.Task.CLASSIFICATION),
-        "boosted": trained(x, y, tfdf.keras.GradientBoostedTreesModel),
         "not fitted": tfdf.keras.RandomForestModel(verbose=0),
     }
     for reason, model in refused.items():
         with pytest.raises((TypeError, ValueError), match=reason):
             tfv.ForestVariance(model)
+
+
+def test_a_booster_predicts_as_itself_and_is_cross_validated():
+    (x, y), new = features(), features(seed=1)[0]
+    model = trained(x, y, tfdf.keras.GradientBoostedTreesModel, num_trees=20, shrinkage=0.3)
+    assert_routes_like(model, new, model.predict_get_leaves(dataset(new)))
+    layer = tfv.ForestVariance(model).adapt(x, y).calibrate(x, y)
+    np.testing.assert_allclose(layer(new)["mean"], model(new)[:, 0], 1e-5, 1e-5)
+    assert 0.85 < samples.coverage(layer, *features(2000, 1)) < 0.95
 
 
 def test_set_features_work_through_leaf_variance_in_one_graph():

@@ -1,3 +1,4 @@
+import boosters
 import numpy as np
 import pandas as pd
 import pytest
@@ -138,9 +139,30 @@ def test_refuses_other_models_with_the_reason():
     data = with_label(*samples.table(100))
     refused = {
         "classifier": ydf.RandomForestLearner(label="new", num_trees=2).train(data),
-        "boosted": ydf_learner(ydf.GradientBoostedTreesLearner, num_trees=2).train(data),
+        "ranking": ydf.GradientBoostedTreesLearner(
+            label="floor", task=ydf.Task.RANKING, ranking_group="town", num_trees=2
+        ).train(data.assign(floor=data["floor"] % 4)),
         "untrained": ydf_learner(),
     }
     for reason, model in refused.items():
         with pytest.raises((TypeError, ValueError), match=reason):
             tfv.ForestVariance(model)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"loss": "POISSON", "split_axis": "SPARSE_OBLIQUE"},
+        {"loss": "POISSON", "apply_link_function": False},
+        {"loss": "MEAN_AVERAGE_ERROR", "growing_strategy": "BEST_FIRST_GLOBAL"},
+        {"forest_extraction": "DART", "dart_dropout": 0.3},
+        {"shrinkage": 0.9, "num_trees": 60, "use_hessian_gain": True},  # It stops early.
+    ],
+)
+def test_a_booster_reaches_its_own_leaves_and_predictions(settings):
+    (x, y), new = samples.table(), samples.table(seed=1)[0]
+    learner = ydf_learner(ydf.GradientBoostedTreesLearner, **{"num_trees": 10} | settings)
+    model = learner.train(with_label(x, np.exp(y / 4)))
+    new.loc[::7, "town"] = "unseen"
+    boosters.assert_predicts_like(model, new, ydf_leaves(model, new), model.predict(new), 1e-5)

@@ -1,29 +1,33 @@
 """How the trees' values become the model's prediction."""
 
 import dataclasses
-from typing import Literal
+from collections.abc import Callable
 
 import tensorflow as tf
+
+_INVERSE_LINKS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
+    "identity": lambda score: score,
+    "log": tf.exp,
+    "logit": tf.sigmoid,
+    "sqrt": lambda score: score * abs(score),
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Aggregation:
-    """prediction = inverse link(base + the mean or the sum of the trees' values)
+    """prediction = inverse link(the mean of the trees' values)
 
     A forest is the default. Each of its trees predicts y by itself, so its leaves have a
-    variance of y, and the trees one between them. Trees that are summed have neither.
+    variance of y, and the trees one between them. Trees that are summed have neither. Their
+    values are restated as base score + trees × step, whose mean is that sum.
     """
 
-    sums: bool = False
-    base: float = 0.0
-    link: Literal["identity", "log"] = "identity"
+    is_sum: bool = False
+    link: str = "identity"
 
-    @property
-    def is_plain_mean(self) -> bool:
-        return self == Aggregation()
+    def __post_init__(self) -> None:
+        if self.link not in _INVERSE_LINKS:
+            raise ValueError(f"the link {self.link!r} is unknown")
 
-    def prediction(self, tree_mean: tf.Tensor, trees: int) -> tf.Tensor:
-        if self.is_plain_mean:
-            return tree_mean
-        score = tree_mean * (trees if self.sums else 1) + self.base
-        return tf.exp(score) if self.link == "log" else score
+    def prediction(self, tree_mean: tf.Tensor) -> tf.Tensor:
+        return _INVERSE_LINKS[self.link](tree_mean)

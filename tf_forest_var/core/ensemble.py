@@ -11,6 +11,7 @@ from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.packed_forest import PackedForest
 from tf_forest_var.core.packing import pack
 from tf_forest_var.core.schema import Schema
+from tf_forest_var.core.steps import StepTable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,17 +19,22 @@ class Ensemble:
     packed: PackedForest
     leaf_values: np.ndarray  # [leaves, targets] float64
     schema: Schema
+    steps: StepTable | None  # None where the trees read the encoded columns themselves.
     aggregation: Aggregation
     training_rows: int  # As far as the model shows; 0 where it does not.
 
     @classmethod
-    def of(
-        cls, forest: Forest, schema: Schema, aggregation: Aggregation, training_rows: int
-    ) -> "Ensemble":
+    def of(cls, forest: Forest, schema: Schema, training_rows: int) -> "Ensemble":
         if not np.isfinite(forest.leaf_values).all():
             raise ValueError("model has a leaf whose value is not finite.")
-        values = np.ascontiguousarray(forest.leaf_values, np.float64)
-        return cls(pack(forest, schema.num_columns), values, schema, aggregation, training_rows)
+        return cls(
+            pack(forest, len(forest.steps) or schema.num_columns),
+            np.ascontiguousarray(forest.leaf_values, np.float64),
+            schema,
+            StepTable.of(forest.steps, schema.dtype) if forest.steps else None,
+            forest.aggregation,
+            training_rows,
+        )
 
     @property
     def targets(self) -> int:
@@ -37,4 +43,7 @@ class Ensemble:
     @functools.cached_property
     def fingerprint(self) -> int:
         """Ties stored statistics to their trees, so it must not change between releases."""
-        return zlib.crc32(self.packed.words.data) << 31 ^ zlib.crc32(self.leaf_values.data)
+        routing = zlib.crc32(self.packed.words.data)
+        for table in vars(self.steps).values() if self.steps else ():
+            routing = zlib.crc32(table.data, routing)
+        return routing << 31 ^ zlib.crc32(self.leaf_values.data)

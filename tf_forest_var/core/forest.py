@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tf_forest_var.core.aggregation import Aggregation
+from tf_forest_var.core.steps import Steps
+
 
 @dataclasses.dataclass(frozen=True)
 class Projection:
@@ -18,7 +21,7 @@ class Projection:
 
 @dataclasses.dataclass(frozen=True)
 class Forest:
-    """Binary trees over the columns of an encoded feature matrix.
+    """Binary trees over the columns of an encoded feature matrix, or over `steps` of them.
 
     The nodes of all trees share one index space, each tree's run starting at its root. A
     split takes its positive child when its column (or projection) is >= its threshold, or
@@ -29,13 +32,15 @@ class Forest:
     roots: np.ndarray  # [trees]
     children: np.ndarray  # [nodes, 2]: negative, positive; -1 at a leaf
     column: np.ndarray  # [nodes]
-    threshold: np.ndarray  # [nodes] float32
+    threshold: np.ndarray  # [nodes] float32, or float64 until it is `ranked`
     missing_is_positive: np.ndarray  # [nodes] bool
     leaf_values: np.ndarray  # [leaves, targets]: each tree's own prediction
     leaf_weights: np.ndarray  # [leaves]: the training weight that the source recorded
     # By node: one flag per category code.
     category_sets: Mapping[int, np.ndarray] = dataclasses.field(default_factory=dict)
     projections: Mapping[int, Projection] = dataclasses.field(default_factory=dict)
+    steps: tuple[Steps, ...] = ()
+    aggregation: Aggregation = dataclasses.field(default_factory=Aggregation)
 
     @property
     def is_leaf(self) -> np.ndarray:
@@ -49,6 +54,11 @@ class Forest:
             children = self.children[level].ravel()
             depth, level = depth + 1, children[children >= 0]
         return depth
+
+    def summed(self, base: float | np.ndarray, link: str) -> "Forest":
+        """The booster that adds these trees to a base score."""
+        values = base + len(self.roots) * self.leaf_values.astype(np.float64)
+        return dataclasses.replace(self, leaf_values=values, aggregation=Aggregation(True, link))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Forest"]) -> "Forest":

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import numbers
 from typing import TypedDict
 
 import numpy as np
@@ -20,6 +21,23 @@ class StoredSchema(TypedDict):
     has_names: bool
     has_order: bool
     label: str | None
+    dtype: str
+    absent_is_missing: bool
+    coded: list[str]
+
+
+def word_of(value: object) -> bytes | None:
+    """How a category is spelled in a vocabulary. None for a value that cannot be one."""
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape")
+    if isinstance(value, bool | np.bool_):
+        return b"true" if value else b"false"
+    # pandas turns an integer column with empty cells into floats.
+    if isinstance(value, numbers.Real) and float(value).is_integer():
+        return b"%d" % int(value)  # type: ignore[call-overload]
+    return None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +46,7 @@ class Categories:
 
     words: tuple[bytes, ...]
     is_integer: bool = False
-    missing_word: bytes = b""  # The empty string is always missing too.
+    missing_word: bytes = b""  # The empty string is missing too, unless it is among the words.
 
     def __post_init__(self) -> None:
         limits.check_limit("categories", len(self.words), limits.MAX_CATEGORIES)
@@ -40,7 +58,8 @@ class Categories:
     @functools.cached_property
     def codes(self) -> dict[bytes, int]:
         known = {word: code for code, word in enumerate(self.words)}
-        return known | dict.fromkeys([b"", self.missing_word], self.missing_code)
+        missing = {self.missing_word: self.missing_code} if self.missing_word else {}
+        return {b"": self.missing_code} | known | missing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,9 +79,15 @@ class Schema:
     has_names: bool = True  # Otherwise there is one feature, a matrix.
     has_order: bool = False  # Whether users know the features' order, and so may pass a matrix.
     label: str | None = None
+    dtype: str = "float32"  # In which the model compares numbers, and so of the matrix.
+    absent_is_missing: bool = False  # Of the cells that a sparse matrix leaves out. Otherwise 0.
+    # Features whose numbers stand for categories, the names of which the model has not kept.
+    coded: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         limits.check_limit("features", self.num_columns, limits.MAX_COLUMNS)
+        if self.dtype not in ("float32", "float64"):
+            raise ValueError(f"the features have the type {self.dtype!r}")
 
     @classmethod
     def of_matrix(cls, width: int | None, categories: tuple[Categories, ...] = ()) -> "Schema":
@@ -96,7 +121,13 @@ class Schema:
 
         features = [(f.name, f.width, list(map(vocabulary, f.categories))) for f in self.features]
         return StoredSchema(
-            features=features, has_names=self.has_names, has_order=self.has_order, label=self.label
+            features=features,
+            has_names=self.has_names,
+            has_order=self.has_order,
+            label=self.label,
+            dtype=self.dtype,
+            absent_is_missing=self.absent_is_missing,
+            coded=list(self.coded),
         )
 
     @classmethod
@@ -115,4 +146,12 @@ class Schema:
             return Feature(name, width, categories)
 
         features = tuple(feature(*entry) for entry in stored["features"])
-        return cls(features, bool(stored["has_names"]), bool(stored["has_order"]), stored["label"])
+        return cls(
+            features,
+            bool(stored["has_names"]),
+            bool(stored["has_order"]),
+            stored["label"],
+            stored["dtype"],
+            bool(stored["absent_is_missing"]),
+            tuple(stored["coded"]),
+        )

@@ -18,6 +18,15 @@ def as_table(inputs: Features) -> Features:
     return inputs
 
 
+def as_dense(matrix: scipy.sparse.sparray, absent: float) -> np.ndarray:
+    if absent == 0:
+        return matrix.toarray()
+    cells = scipy.sparse.coo_array(matrix)
+    dense = np.full(cells.shape, absent)
+    dense[cells.row, cells.col] = cells.data
+    return dense
+
+
 def _as_array(name: str, values: Features) -> Array:
     if isinstance(values, tf.SparseTensor):
         # Absent entries are zeros to scikit-learn, but missing values to TF-DF.
@@ -27,7 +36,7 @@ def _as_array(name: str, values: Features) -> Array:
     if tf.is_tensor(values):
         return tf.convert_to_tensor(values)
     if scipy.sparse.issparse(values):
-        return scipy.sparse.csr_array(values, dtype=np.float32).toarray()
+        return as_dense(values, 0)
     return host_columns.as_array(name, values)
 
 

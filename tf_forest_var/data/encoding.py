@@ -1,4 +1,4 @@
-"""Turns features, as users hold them, into the float32 matrix that the walkers read."""
+"""Turns features, as users hold them, into the matrix that the engines read."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -22,6 +22,7 @@ class Encoder(Protocol):
     """Turns a layer's input into the matrix that its engine reads."""
 
     columns: int
+    absent: float  # What the cells that a sparse matrix leaves out stand for.
     label: str | None  # The column of a table that holds y, where the model names one.
 
     @property
@@ -37,6 +38,8 @@ class Encoder(Protocol):
 class FeatureEncoder:
     def __init__(self, schema: Schema) -> None:
         self.schema, self.columns, self.label = schema, schema.num_columns, schema.label
+        self.absent = np.nan if schema.absent_is_missing else 0.0
+        self._dtype = tf.as_dtype(schema.dtype)
         takes_matrix = schema.has_order and schema.is_numerical
         self._matrix_shape = (schema.num_columns,) if takes_matrix else None
         vocabularies = dict.fromkeys(filter(None, schema.column_categories))
@@ -67,12 +70,12 @@ class FeatureEncoder:
     def _is_encoded(self, inputs: Features) -> bool:
         """The checks below would take longer than walking a few rows."""
         if type(inputs) is np.ndarray:
-            shape, is_float32 = inputs.shape, inputs.dtype == np.float32
+            shape, has_dtype = inputs.shape, inputs.dtype == self.schema.dtype
         elif isinstance(inputs, tf.Tensor) and (known := inputs.shape).rank is not None:
-            shape, is_float32 = tuple(known), inputs.dtype is tf.float32
+            shape, has_dtype = tuple(known), inputs.dtype is self._dtype
         else:
             return False
-        return is_float32 and shape[1:] == self._matrix_shape
+        return has_dtype and shape[1:] == self._matrix_shape
 
     def _from_unnamed(self, inputs: Features) -> tf.Tensor:
         schema = self.schema
@@ -90,41 +93,57 @@ class FeatureEncoder:
                 f"x is a {type(inputs).__name__}, but the forest takes its features by name. Pass "
                 f"a DataFrame or a dict with {_listed(schema.names)}."
             )
-        return tf.convert_to_tensor(self._numbers("x", as_matrix("x", inputs, schema.num_columns)))
+        matrix = as_matrix("x", inputs, schema.num_columns)
+        if schema.is_numerical:
+            return tf.convert_to_tensor(self._numbers("x", matrix))
+        if tf.is_tensor(matrix) or matrix.dtype.kind not in "OUS":
+            named = [feature.name for feature in schema.features if feature.categories]
+            raise ValueError(
+                f"x is a matrix of numbers, which could be the categories of {_listed(named)} or "
+                "their codes. Pass a DataFrame or a dict that has the categories themselves."
+            )
+        return self._from_named(dict(zip(schema.names, matrix.T, strict=True)))
 
-    def _require_columns(self, inputs: Mapping[str, Values]) -> None:
-        missing = [name for name in self.schema.names if name not in inputs]
-        if missing:
+    def _keys_in(self, inputs: Mapping[str, Values]) -> list[str]:
+        """Boosters keep a column's name as text, and LightGBM with underscores for its spaces."""
+        names = self.schema.names
+        if all(name in inputs for name in names):
+            return names
+        keys = {str(key).replace(" ", "_"): key for key in inputs} | {key: key for key in inputs}
+        if missing := [name for name in names if name not in keys]:
             raise ValueError(f"x lacks the column {_listed(missing)}; it has {_listed([*inputs])}.")
+        return [keys[name] for name in names]
 
     def _from_frame(self, frame: pd.DataFrame) -> tf.Tensor:
         names = self.schema.names
         if frame.columns.tolist() != names:
-            self._require_columns(frame)
-            frame = frame[names]
+            frame = frame[self._keys_in(frame)]
             if frame.shape[1] != len(names):
                 repeated = frame.columns[frame.columns.duplicated()].unique().tolist()
                 raise ValueError(f"x has more than one column named {_listed(repeated)}.")
         is_flat = self.schema.is_numerical and self.schema.num_columns == len(names)
         if is_flat and all(isinstance(d, np.dtype) and d.kind in "biuf" for d in {*frame.dtypes}):
             with np.errstate(over="ignore"):
-                return _from_columns(frame.to_numpy(np.float32).T)
+                return _from_columns(frame.to_numpy(self.schema.dtype).T)
         return self._from_named(frame)
 
     def _from_named(self, inputs: Mapping[str, Values]) -> tf.Tensor:
-        self._require_columns(inputs)
-        names = enumerate(self.schema.names)
+        names = enumerate(self._keys_in(inputs))
         return self._join([self._encode(f"x[{n!r}]", index, inputs[n]) for index, n in names])
 
-    @staticmethod
-    def _numbers(name: str, values: Array) -> Array:
+    def _numbers(self, name: str, values: Array) -> Array:
         if tf.is_tensor(values):
-            return tensor_columns.as_numbers(name, values)
-        return host_columns.as_numbers(name, values, np.float32)
+            return tensor_columns.as_numbers(name, values, self.schema.dtype)
+        return host_columns.as_numbers(name, values, self.schema.dtype)
 
     def _encode(self, name: str, index: int, values: Values) -> Array:
         """Returns one feature as `[rows]` or `[rows, width]`."""
         feature: Feature = self.schema.features[index]
+        if feature.name in self.schema.coded and str(getattr(values, "dtype", "")) == "category":
+            raise ValueError(
+                f"{name} is a pandas category, but the model has not kept the names of its "
+                "categories. Pass the codes that they had in training, with NaN for empty cells."
+            )
         values = as_matrix(name, values, feature.num_columns)
         if not feature.categories:
             return self._numbers(name, values)
@@ -133,9 +152,10 @@ class FeatureEncoder:
             columns = [values] if is_flat else tf.unstack(values, axis=1)
             tables = self._tables_of[index]
             codes = [t.as_codes(name, c) for t, c in zip(tables, columns, strict=True)]
-            return codes[0] if len(codes) == 1 else tf.stack(codes, axis=1)
+            return tf.cast(codes[0] if len(codes) == 1 else tf.stack(codes, axis=1), self._dtype)
         pairs = zip([values] if is_flat else values.T, feature.categories, strict=True)
-        return np.stack([host_columns.as_codes(name, *pair) for pair in pairs], axis=1)
+        codes = [host_columns.as_codes(name, *pair) for pair in pairs]
+        return np.stack(codes, axis=1, dtype=self.schema.dtype)
 
     def _join(self, parts: list[Array]) -> tf.Tensor:
         lengths = {part.shape[0]: name for name, part in zip(self.schema.names, parts, strict=True)}

@@ -1,11 +1,9 @@
 """Reads NumPy, pandas and Python values as numbers or category codes."""
 
-import numbers
-
 import numpy as np
 import pandas as pd
 
-from tf_forest_var.core.schema import CATEGORY_BASE, Categories
+from tf_forest_var.core.schema import CATEGORY_BASE, Categories, word_of
 from tf_forest_var.util.types import Array, Features
 
 _PANDAS_COLUMNS = (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
@@ -30,7 +28,7 @@ def as_array(name: str, values: Features) -> Array:
     return values
 
 
-def as_numbers(name: str, values: Features, dtype: type) -> np.ndarray:
+def as_numbers(name: str, values: Features, dtype: type | str) -> np.ndarray:
     """Converts to floats, with NaN for every kind of empty cell."""
     values = as_array(name, values)
     kind = values.dtype.kind
@@ -51,15 +49,8 @@ def as_numbers(name: str, values: Features, dtype: type) -> np.ndarray:
 
 
 def _word(name: str, value: object) -> bytes:
-    if isinstance(value, bytes):
-        return value
-    if isinstance(value, str):
-        return value.encode(errors="surrogateescape")
-    if isinstance(value, bool | np.bool_):
-        return b"true" if value else b"false"
-    # pandas turns an integer column with empty cells into floats.
-    if isinstance(value, numbers.Real) and float(value).is_integer():
-        return b"%d" % int(value)  # type: ignore[call-overload]
+    if (word := word_of(value)) is not None:
+        return word
     raise ValueError(f"{name} is categorical, so it must hold strings or integers, got {value!r}.")
 
 

@@ -15,6 +15,7 @@ _USUAL_TREES = 256  # Sizes batches before the number of trees is known.
 
 
 class LeafIdEncoder:
+    absent = 0.0
     label: str | None = None
 
     def __init__(self, leaves_per_tree: np.ndarray) -> None:

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse
 import tensorflow as tf
 
-from tf_forest_var.data.containers import as_table
+from tf_forest_var.data.containers import as_dense, as_table
 from tf_forest_var.data.encoding import Encoder
 from tf_forest_var.data.host_columns import as_numbers
 from tf_forest_var.data.tables import num_rows
@@ -53,10 +53,11 @@ def rows_per_batch(columns: int) -> int:
     return int(np.clip(_VALUES_PER_BATCH // columns, 1, 1 << 19))
 
 
-def dense_pieces(x: scipy.sparse.sparray) -> Iterator[scipy.sparse.sparray]:
+def dense_pieces(x: scipy.sparse.sparray, encoder: Encoder) -> Iterator[np.ndarray]:
     """Cuts a sparse matrix into pieces that are small enough to make dense."""
     matrix, step = scipy.sparse.csr_array(x), rows_per_batch(x.shape[-1])
-    return (matrix[start : start + step] for start in range(0, max(x.shape[0], 1), step))
+    starts = range(0, max(x.shape[0], 1), step)
+    return (as_dense(matrix[start : start + step], encoder.absent) for start in starts)
 
 
 def _refuse_first(name: str, rule: str, values: np.ndarray, is_good: np.ndarray, row: int) -> None:
@@ -65,13 +66,13 @@ def _refuse_first(name: str, rule: str, values: np.ndarray, is_good: np.ndarray,
         raise ValueError(f"{name} must be {rule}, got {values[place]} in row {row + place[0]}.")
 
 
-def read_targets(y: Values, rows: int, first_row: int = 0) -> np.ndarray:
-    values = as_numbers("y", y, np.float64)
+def read_targets(y: Values, rows: int, first_row: int = 0, name: str = "y") -> np.ndarray:
+    values = as_numbers(name, y, np.float64)
     if values.ndim not in (1, 2) or len(values) != rows or values.shape[1:] == (0,):
         raise ValueError(
-            f"y must have a row for each of the {rows} in x, got shape {values.shape}."
+            f"{name} must have a row for each of the {rows} in x, got shape {values.shape}."
         )
-    _refuse_first("y", "finite", values, np.isfinite(values), first_row)
+    _refuse_first(name, "finite", values, np.isfinite(values), first_row)
     return values[:, None] if values.ndim == 1 else values
 
 
@@ -164,7 +165,7 @@ class Labelled:
         x: Features = as_table(self.x)
         labels = label_column(encoder, x) if self.y is None else self.y
         if scipy.sparse.issparse(x):
-            rows, pieces = num_rows(x), (encoder(piece) for piece in dense_pieces(x))
+            rows, pieces = num_rows(x), (encoder(piece) for piece in dense_pieces(x, encoder))
         else:
             whole, step = encoder(x), rows_per_batch(encoder.columns)
             rows, pieces = len(whole), (whole[i : i + step] for i in range(0, len(whole), step))

@@ -19,6 +19,7 @@ EMPTY = np.empty(0, np.int64)
 _MOST_COLUMNS = 10
 _BITS_OF_Y = 20
 _NODES_TO_SAMPLE = 1 << 13
+_LARGEST = np.finfo(np.float32).max
 # Keeps the edges of the cells away from round numbers.
 _PHASE = np.float32(0.318)
 
@@ -41,16 +42,21 @@ class Grid:
         nodes = nodes[nodes.jump > 0]
         column_of_node = packed.slot_columns[nodes.slot]
         uses = np.bincount(column_of_node, minlength=packed.num_columns)
-        columns = np.argsort(-uses, kind="stable")[:_MOST_COLUMNS]
+        walked = columns = np.argsort(-uses, kind="stable")[:_MOST_COLUMNS]
+        if steps := ensemble.steps:
+            columns = steps.layout[walked, 0]
         # The fewer columns there are, the finer they must be to tell rows apart.
         cells = 2.0 ** np.clip(30 // len(columns), 5, 18)
         is_category = ensemble.schema.codes_per_column() > 0
         origin, step = np.zeros(len(columns), np.float32), np.ones(len(columns))
         for place, column in enumerate(columns):
-            keys = nodes.payload[(column_of_node == column) & (nodes.kind == Kind.THRESHOLD)]
-            thresholds = value_of_key(keys)
-            thresholds = thresholds[np.isfinite(thresholds)].astype(np.float64)
-            if len(thresholds):
+            if steps:
+                thresholds = steps.thresholds_of(walked[place], ensemble.schema.dtype)
+            else:
+                is_threshold = (column_of_node == column) & (nodes.kind == Kind.THRESHOLD)
+                thresholds = value_of_key(nodes.payload[is_threshold])
+            thresholds = thresholds[abs(thresholds) < _LARGEST].astype(np.float64)
+            if len(thresholds) and not is_category[column]:
                 low, origin[place], high = np.quantile(thresholds, [0.25, 0.5, 0.75])
                 step[place] = (high - low or abs(high) or 1) / cells
             elif not is_category[column]:

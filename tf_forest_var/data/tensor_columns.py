@@ -22,12 +22,12 @@ def _refuse_half_precision(name: str, values: tf.Tensor) -> None:
         )
 
 
-def as_numbers(name: str, values: tf.Tensor) -> tf.Tensor:
+def as_numbers(name: str, values: tf.Tensor, wanted: str) -> tf.Tensor:
     dtype = values.dtype
     if not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
         raise TypeError(f"{name} must hold numbers, got a tensor of {dtype.name}.")
     _refuse_half_precision(name, values)
-    return tf.cast(values, tf.float32)
+    return tf.cast(values, wanted)
 
 
 def as_whole_numbers(name: str, values: tf.Tensor) -> tf.Tensor:

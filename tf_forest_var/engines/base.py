@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_forest_var import native
+from tf_forest_var.core.aggregation import Aggregation
 from tf_forest_var.core.ensemble import Ensemble
 from tf_forest_var.core.leaf_table import EXACT
 from tf_forest_var.core.moments import Moments
@@ -77,6 +78,8 @@ class Engine(abc.ABC):
         self.encoder = encoder
         self.leaf_offsets = leaf_offsets  # [trees + 1]
         self.ensemble = ensemble  # None where the leaves are given.
+        self.aggregation = ensemble.aggregation if ensemble else Aggregation()
+        self.is_sum = self.aggregation.is_sum
         # What a SavedModel of a graph that uses this engine must hold.
         self.resources: list[tf.Module | tf.Variable] = list(encoder.tables)
 
@@ -113,6 +116,13 @@ class Engine(abc.ABC):
     def reset_variables(self) -> None:  # noqa: B027
         """Undoes what a checkpoint of another forest has written."""
 
+    def predict(self, x: tf.Tensor) -> np.ndarray:
+        """The model's own prediction, `[rows, targets]`."""
+        values = self.trees.leaf_values
+        table = EXACT.join(prediction=values, variance=np.zeros_like(values))
+        mean = self.summarise(x, table, values.shape[1], tf.float64).mean
+        return np.reshape(mean, (-1, values.shape[1]))
+
     def leaves_of(self, trees: range) -> slice:
         return slice(self.leaf_offsets[trees.start], self.leaf_offsets[trees.stop])
 
@@ -146,6 +156,13 @@ class Engine(abc.ABC):
         return moments_by_leaf(self.leaves(x, trees), np.diff(self.offsets_of(trees)), y, weights)
 
     def summarise(self, x: tf.Tensor, table: Array, targets: int, dtype: tf.DType) -> Summary:
+        """Its `mean` is the model's prediction. Under a link it is in float64."""
+        if self.aggregation.link == "identity":
+            return self._over_trees(x, table, targets, dtype)
+        summary = self._over_trees(x, table, targets, tf.float64)
+        return summary._replace(mean=self.aggregation.prediction(summary.mean))
+
+    def _over_trees(self, x: tf.Tensor, table: Array, targets: int, dtype: tf.DType) -> Summary:
         table = tf.convert_to_tensor(table)
 
         def of_block(block: tf.Tensor) -> Summary:

@@ -21,35 +21,49 @@ def walk_to_leaves(x: tf.Tensor, words: Array, trees: range) -> tf.Tensor:
     return leaves
 
 
+class _Fixed:
+    """An array that never changes. Graphs read a variable, since a constant could not pass 2 GB."""
+
+    def __init__(self, name: str, array: np.ndarray) -> None:
+        self.variable = outside_any_scope(lambda: new_variable(name, array))
+        self.tensor = outside_any_scope(self.variable.value)
+
+    def read(self) -> tf.Tensor:
+        return self.tensor if tf.executing_eagerly() else self.variable.value()
+
+
 class NativeEngine(Engine):
     def __init__(self, ensemble: Ensemble) -> None:
-        self._variable = outside_any_scope(lambda: new_variable("forest", ensemble.packed.words))
-        self._words = outside_any_scope(self._variable.value)
+        self._words = _Fixed("forest", ensemble.packed.words)
+        steps = vars(ensemble.steps) if ensemble.steps else {}
+        self._steps = [_Fixed(f"step_{name}", table) for name, table in steps.items()]
         # The variable's own memory, so that the words are held once.
-        shared = dataclasses.replace(ensemble, packed=PackedForest(np.asarray(self._words)))
+        shared = dataclasses.replace(ensemble, packed=PackedForest(np.asarray(self._words.tensor)))
         encoder = outside_any_scope(lambda: FeatureEncoder(ensemble.schema))
         super().__init__(encoder, shared.packed.leaf_offsets, shared)
-        self.resources.insert(0, self._variable)
+        self.resources = [self._words.variable, *self.resources, *(s.variable for s in self._steps)]
 
     def reset_variables(self) -> None:
-        self._variable.assign(self._words)
+        for fixed in (self._words, *self._steps):
+            fixed.variable.assign(fixed.tensor)
 
-    def _read_words(self) -> tf.Tensor:
-        """Graphs read the variable, since a constant could not pass 2 GB."""
-        return self._words if tf.executing_eagerly() else self._variable.value()
+    def stepped(self, x: tf.Tensor) -> tf.Tensor:
+        return native.ops.tfv_steps(x, *(s.read() for s in self._steps)) if self._steps else x
 
     def leaves(self, x: tf.Tensor, trees: range) -> tf.Tensor:
-        return walk_to_leaves(x, self._read_words(), trees)
+        return walk_to_leaves(self.stepped(x), self._words.read(), trees)
 
     def moments(
         self, x: tf.Tensor, y: np.ndarray, weights: np.ndarray | None, trees: range | None = None
     ) -> Moments:
         bounds = [trees.start, trees.stop] if trees else [0, self.num_trees]
-        sums = native.ops.tfv_forest_moments(x, self._read_words(), y, weight_sets(weights), bounds)
+        sums = native.ops.tfv_forest_moments(
+            self.stepped(x), self._words.read(), y, weight_sets(weights), bounds
+        )
         return Moments(*map(np.asarray, sums))
 
-    def summarise(self, x: tf.Tensor, table: Array, targets: int, dtype: tf.DType) -> Summary:
-        words = self._read_words()
+    def _over_trees(self, x: tf.Tensor, table: Array, targets: int, dtype: tf.DType) -> Summary:
+        x, words = self.stepped(x), self._words.read()
         if targets == 1:
             return Summary(*native.ops.tfv_forest_variance(x, words, table, T=dtype))
         *outputs, extra_means = native.ops.tfv_multi_target_forest_variance(
@@ -61,4 +75,4 @@ class NativeEngine(Engine):
 
     def two_tree(self, x: tf.Tensor, tables: TableReader) -> tf.Tensor:
         second = map(tables.tensor, ("first_means", "second_forest", "second_values"))
-        return native.ops.tfv_forest_two_tree(x, self._read_words(), *second)
+        return native.ops.tfv_forest_two_tree(self.stepped(x), self._words.read(), *second)

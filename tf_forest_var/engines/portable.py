@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from tf_forest_var.core.packed_forest import PackedForest
 from tf_forest_var.engines.base import Engine, TableReader
+from tf_forest_var.engines.portable_steps import PortableSteps
 from tf_forest_var.engines.portable_walk import PortableWalker
 from tf_forest_var.util.variables import outside_any_scope
 
@@ -15,6 +16,12 @@ class PortableEngine(Engine):
         super().__init__(like.encoder, like.leaf_offsets, like.trees)
         self._first = self._new_walker(self.trees.packed)
         self._second: PortableWalker | None = None
+        steps = self.trees.steps
+        self._steps = steps and outside_any_scope(lambda: PortableSteps(steps))
+        self.resources += [self._steps] if self._steps else []
+
+    def stepped(self, x: tf.Tensor) -> tf.Tensor:
+        return self._steps(x) if self._steps else x
 
     def _new_walker(self, packed: PackedForest) -> PortableWalker:
         self.resources.append(walker := outside_any_scope(lambda: PortableWalker(packed)))
@@ -25,7 +32,7 @@ class PortableEngine(Engine):
         return leaves[:, trees.start : trees.stop]
 
     def table_rows(self, x: tf.Tensor) -> tf.Tensor:
-        return self._first.table_rows(x)
+        return self._first.table_rows(self.stepped(x))
 
     def two_tree(self, x: tf.Tensor, tables: TableReader) -> tf.Tensor:
         if self._second is None:
@@ -35,7 +42,7 @@ class PortableEngine(Engine):
 
         def of_block(block: tf.Tensor) -> tf.Tensor:
             mu = tf.gather(first_means, self.table_rows(block))
-            h = tf.gather(second_values, second.table_rows(block))
+            h = tf.gather(second_values, second.table_rows(self.stepped(block)))
             return tf.reduce_mean((h - mu) * mu, axis=0)
 
         return self.in_blocks(of_block, x)

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_forest_var.core.packed_forest import TERM_WORDS, Kind, PackedForest
+from tf_forest_var.engines.portable_steps import ordered_keys
 from tf_forest_var.util.variables import new_variable
 
 _STEPS_PER_ROUND = 2
@@ -25,8 +26,7 @@ def _signed(unsigned_keys: np.ndarray) -> np.ndarray:
 
 
 def _keys(values: tf.Tensor, missing: int) -> tf.Tensor:
-    bits = tf.bitcast(values, tf.int32)
-    return tf.where(tf.math.is_nan(values), missing, tf.where(bits < 0, bits ^ _HIGHEST, bits))
+    return ordered_keys(values, missing, tf.int32)
 
 
 class PortableWalker(tf.Module):

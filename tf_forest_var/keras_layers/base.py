@@ -20,7 +20,7 @@ from tf_forest_var.model import compression, storage
 from tf_forest_var.model.distribution import Distribution
 from tf_forest_var.model.estimator import Estimator
 from tf_forest_var.model.header import FORMAT_VERSION, check_version
-from tf_forest_var.model.outputs import available
+from tf_forest_var.model.outputs import check_possible
 from tf_forest_var.model.predictor import Predictor
 from tf_forest_var.sources.base import Source
 from tf_forest_var.stages import calibration
@@ -65,6 +65,7 @@ class VarianceLayer(Layer):
 
     def _attach(self, engine: Engine, source: Source | None = None) -> None:
         settings = self.settings
+        check_possible(engine, settings.outputs or ())
         self._estimator = Estimator(Context(engine, source, settings.ddof, settings.shrinkage))
         self.tracked = Tracked(self._estimator)
 
@@ -160,6 +161,7 @@ class VarianceLayer(Layer):
         held_out: bool = False,
         cv: Folds | None = None,
         groups: Values | None = None,
+        predictions: Values | None = None,
         bounds: Bounds = "auto",
         quantiles: float | Sequence[float] | None = None,
         sample_weight: Values | None = None,
@@ -168,7 +170,8 @@ class VarianceLayer(Layer):
         """Fits prediction intervals and the predictive distribution to honest residuals.
 
         It adds the outputs `calibrated_mean`, `calibrated_variance`, `lower` and `upper`, and
-        makes `distribution` work. Where it cannot tell which residuals are honest, it says so.
+        makes `distribution` work. A booster gets its `variance` too. Where it cannot tell which
+        residuals are honest, it says so.
 
         Args:
             x: The training set or held-out rows, as for `adapt`.
@@ -179,6 +182,8 @@ class VarianceLayer(Layer):
                 `TimeSeriesSplit()`, or pairs of training and test row numbers.
             groups: A label for each row, such as its patient or shop. Intervals then hold for new
                 groups. `np.arange(rows)` declares repeated rows to be independent.
+            predictions: Your own out-of-fold predictions for these rows, such as those of
+                `cross_val_predict`. Nothing is refitted then.
             bounds: The least and greatest value of any quantile, as `(low, high)` or None. "auto"
                 floors at 0 if no y is negative, and clips at an extreme that many rows share.
             quantiles: Levels for the further output `quantiles`.
@@ -191,7 +196,7 @@ class VarianceLayer(Layer):
         Example:
             >>> layer.calibrate(x_train, y_train, coverage=0.8, groups=patient)
         """
-        options = Options(coverage, held_out, cv, groups, bounds, quantiles, verbose)
+        options = Options(coverage, held_out, cv, groups, predictions, bounds, quantiles, verbose)
         with checks.value_errors():
             self.estimator.calibrate(Labelled(x, y, sample_weight), options)
         return self
@@ -223,7 +228,7 @@ class VarianceLayer(Layer):
     def _keys(self) -> Sequence[str]:
         if self._outline:
             return self.settings.outputs or list(self._outline.shapes)
-        return available(self.estimator.state.current().outputs, self.settings.outputs)
+        return self.estimator.state.current().available(self.settings.outputs)
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Features, *args: Any, **kwargs: Any) -> dict[str, tf.Tensor]:

@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from tf_forest_var.data.host_columns import as_numbers
 from tf_forest_var.data.rows import dense_pieces
-from tf_forest_var.model import outputs
 from tf_forest_var.model.predictor import Predictor
 from tf_forest_var.stages.calibration import STAGE, served
 from tf_forest_var.stages.calibration.levels import interval_levels
@@ -25,7 +24,8 @@ def has_distribution(predictor: Predictor) -> bool:
 def _walk(predictor: Predictor, x: Features) -> served.Calibrated:
     if not scipy.sparse.issparse(x):
         return STAGE.rows_of(predictor.batch(x, [STAGE]))
-    *sums, curves = zip(*(_walk(predictor, p.toarray()) for p in dense_pieces(x)), strict=True)
+    pieces = dense_pieces(x, predictor.engine.encoder)
+    *sums, curves = zip(*(_walk(predictor, piece) for piece in pieces), strict=True)
     return served.Calibrated._make([*(tf.concat(parts, 0) for parts in sums), curves[0]])
 
 
@@ -41,7 +41,7 @@ class Distribution:
     """
 
     def __init__(self, predictor: Predictor, x: Features, dtype: tf.DType) -> None:
-        outputs.available(predictor.statistics.outputs, ["lower"])
+        predictor.statistics.available(["lower"])
         self._targets, self._dtype = predictor.statistics.targets, dtype
         self._is_whole = has_distribution(predictor)
         self._coverage = Record.from_flat(predictor.statistics["calibration_record"]).coverage

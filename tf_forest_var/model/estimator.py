@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_forest_var.data.rows import Labelled
 from tf_forest_var.engines.base import Engine
-from tf_forest_var.model import distribute, outputs
+from tf_forest_var.model import distribute
 from tf_forest_var.model.frozen import Frozen
 from tf_forest_var.model.header import Header
 from tf_forest_var.model.predictor import Predictor
@@ -25,6 +25,7 @@ from tf_forest_var.util.types import Verbose
 from tf_forest_var.util.variables import outside_any_scope
 
 _OPTIONS = {stage.name: stage for stage in STAGES if isinstance(stage, AdaptOption)}
+_IN_BAG_NEEDS = "it needs trees that were each fitted to y on a sample of their own"
 
 
 class Estimator:
@@ -95,6 +96,12 @@ class Estimator:
 
         distribute.refuse(self._home.workers(), f"{chosen[0]}=True")
         engine, source = self.engine, self.context.source
+        if engine.is_sum:
+            raise ValueError(
+                f"{chosen[0]}=True does not apply to a boosted model: "
+                f"{_OPTIONS[chosen[0]].needs if chosen[0] in _OPTIONS else _IN_BAG_NEEDS}, and a "
+                "booster's trees each correct the ones before. Use calibrate for its error bars."
+            )
         if source is None:
             raise ValueError(
                 f"{chosen[0]}=True needs the source model, which LeafVariance and loaded layers do "
@@ -138,12 +145,14 @@ class Estimator:
         distribute.refuse(self._home.workers(), "calibrate")
         with self.state.lock:
             current = self.state.current()
-            outputs.available(current.outputs, None)
+            current.available(None)
             context = dataclasses.replace(self.context, engine=self.engine)
             encoder, source = context.engine.encoder, context.source
-            if options.cv is None and options.groups is None:
+            if options.cv is None and options.groups is None and options.predictions is None:
                 # More rows than the training set has are held out, so a sample of them will do.
                 most = source.training_rows if source and not options.held_out else 0
+                if source and not (source.knows_size or options.held_out):
+                    most = max(most, exact.shard_of(current).record.rows)
                 rows = examples.sample(encoder, current.targets, most)
             else:
                 rows = examples.in_memory(encoder, current.targets)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
+from tf_forest_var.core.schema import StoredSchema
 from tf_forest_var.model.header import Header
 from tf_forest_var.stages import shard
 from tf_forest_var.stages.base import Arrays, Context
@@ -40,6 +41,10 @@ def from_checkpoint(variables: Arrays) -> dict[str, np.ndarray]:
     return {name: array for name, array in by_key.items() if name in WEIGHTS}
 
 
+def schema(old: StoredSchema) -> StoredSchema:
+    return old | {"dtype": "float32", "absent_is_missing": False, "coded": []}
+
+
 def header(words: np.ndarray, context: Context) -> np.ndarray:
     """Format 1 did not record ddof and shrinkage here."""
     return Header(int(words[1]), context.ddof, context.shrinkage).words()
@@ -59,6 +64,7 @@ def _curves(flat: np.ndarray) -> np.ndarray:
     return Curves(
         basis.Basis.of_knots(floor, origin, *knots),
         Support.unbounded(),
+        of_residuals=np.zeros(1),
         offset=np.zeros(1),
         bias_weight=np.ones(1),
         follows_mean=np.ones(1),

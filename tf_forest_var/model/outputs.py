@@ -1,30 +1,34 @@
 """Which outputs a layer has."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
+from tf_forest_var.engines.base import Engine
 from tf_forest_var.stages import STAGES
+from tf_forest_var.stages.base import Stage
 
-STAGE_OF = {key: stage for stage in STAGES for key in stage.outputs}
+_KEYS = list(dict.fromkeys(key for stage in STAGES for key in stage.outputs))
 
 
 def check_selection(outputs: object) -> tuple[str, ...] | None:
     if outputs is None:
         return None
     keys = (outputs,) if isinstance(outputs, str) else outputs
-    if not isinstance(keys, Collection) or not keys or not all(k in [*STAGE_OF] for k in keys):
-        raise ValueError(f"outputs must be some of {list(STAGE_OF)}, got {outputs!r}.")
+    if not isinstance(keys, Collection) or not keys or not all(key in _KEYS for key in keys):
+        raise ValueError(f"outputs must be some of {_KEYS}, got {outputs!r}.")
     return tuple(dict.fromkeys(map(str, keys)))
 
 
-def available(ready: Sequence[str], selected: Sequence[str] | None) -> Sequence[str]:
-    """The selected keys, which must be ready, or else all that are."""
-    if not ready:
-        raise RuntimeError("The layer has no statistics yet. Call adapt(x, y) first.")
-    for key in selected or ():
-        if key not in ready:
+def stages_of(engine: Engine) -> dict[str, Stage]:
+    """Each output that this kind of model can have, and the stage that gives it."""
+    return {key: stage for stage in STAGES for key in stage.possible(engine)}
+
+
+def check_possible(engine: Engine, keys: Collection[str]) -> None:
+    possible = stages_of(engine)
+    for key in keys:
+        if key not in possible:
             check_selection([key])
-            raise RuntimeError(
-                f"The output {key!r} needs {STAGE_OF[key].how_to_get(key)}, called after the last "
-                "change to the layer's statistics."
+            raise ValueError(
+                f"The output {key!r} needs a forest whose trees each predict y. This model has "
+                f"{list(possible)}."
             )
-    return selected or ready

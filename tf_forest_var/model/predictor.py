@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from tf_forest_var.data.rows import dense_pieces
 from tf_forest_var.engines.base import Engine, TableReader
-from tf_forest_var.model import outputs
 from tf_forest_var.model.statistics import Statistics
 from tf_forest_var.stages.base import Batch, Stage
 from tf_forest_var.util.types import Features
@@ -34,16 +33,19 @@ class Predictor:
         self, inputs: Features, selected: Sequence[str] | None, dtype: tf.DType
     ) -> dict[str, tf.Tensor]:
         """Does only the work that the selected keys need."""
-        keys = outputs.available(self.statistics.outputs, selected)
+        keys = self.statistics.available(selected)
         if self.on_call:
             self.on_call(inputs)
         if scipy.sparse.issparse(inputs):
-            parts = [self.outputs(piece.toarray(), keys, dtype) for piece in dense_pieces(inputs)]
+            pieces = dense_pieces(inputs, self.engine.encoder)
+            parts = [self.outputs(piece, keys, dtype) for piece in pieces]
             return {key: tf.concat([part[key] for part in parts], 0) for key in keys}
-        needed = {outputs.STAGE_OF[key] for key in keys}
+        needed: dict[Stage, list[str]] = {}
+        for key in keys:
+            needed.setdefault(self.statistics.stage_of[key], []).append(key)
         batch, results = self.batch(inputs, needed), {}
         # Last stage first: they need the walk's sums in float64, and the exact stage takes either.
         for stage in reversed(self.statistics.stages):
             if stage in needed:
-                results.update(stage.compute(batch, keys, dtype))
+                results.update(stage.compute(batch, needed[stage], dtype))
         return {key: results[key] for key in keys}

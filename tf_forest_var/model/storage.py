@@ -12,6 +12,7 @@ from tf_forest_var.core.aggregation import Aggregation
 from tf_forest_var.core.ensemble import Ensemble
 from tf_forest_var.core.packed_forest import PackedForest
 from tf_forest_var.core.schema import Schema
+from tf_forest_var.core.steps import StepTable
 from tf_forest_var.core.validation import validate
 from tf_forest_var.model import compression, migration
 from tf_forest_var.model.header import Header, check_version
@@ -20,7 +21,15 @@ from tf_forest_var.stages import STAGES
 from tf_forest_var.stages.base import Arrays, Context, Shape, Table
 from tf_forest_var.util.types import Array
 
-_OF_THE_ENSEMBLE = ("forest", "leaf_values", "schema", "training_rows")
+_OF_THE_STEPS = ("step_layout", "step_edges", "step_values")
+_OF_THE_ENSEMBLE = (
+    "forest",
+    "leaf_values",
+    "schema",
+    "training_rows",
+    "aggregation",
+    *_OF_THE_STEPS,
+)
 _STORED = [name for name, table in TABLES.items() if table.is_stored]
 
 
@@ -95,12 +104,22 @@ class Stored:
 
     def ensemble(self) -> Ensemble:
         with _reporting_damage():
-            schema = Schema.from_json(json.loads(self._read("schema").tobytes()))
-            validate(packed := PackedForest(self._read("forest")), schema.codes_per_column())
+            features, aggregation = json.loads(self._read("schema").tobytes()), {}
+            if self._version == 1:
+                features = migration.schema(features)
+            else:
+                aggregation = json.loads(self._read("aggregation").tobytes())
+            schema, steps = Schema.from_json(features), None
+            if set(_OF_THE_STEPS) & set(self._names) or schema.dtype != "float32":
+                steps = StepTable(*map(self._read, _OF_THE_STEPS))
+                steps.validate(schema.num_columns)
+            codes = steps.codes_per_function() if steps else schema.codes_per_column()
+            validate(packed := PackedForest(self._read("forest")), codes)
             values = np.ascontiguousarray(self._read("leaf_values"))
             shape = (packed.leaf_offsets[-1], None)
             _check_table("leaf_values", values, Table(np.float64, 2), shape)
-            return Ensemble(packed, values, schema, Aggregation(), int(self._read("training_rows")))
+            rows = int(self._read("training_rows"))
+            return Ensemble(packed, values, schema, steps, Aggregation(**aggregation), rows)
 
     def tables(self, context: Context) -> dict[str, Array]:
         """All of a layer's tables, once they are known to be whole and this layer's."""
@@ -159,18 +178,23 @@ def as_list(context: Context, statistics: Statistics) -> list[np.ndarray]:
     return [Header.of(context).words(), *(np.array(stored.get(name, [])) for name in _STORED)]
 
 
+def _as_json(value: object) -> np.ndarray:
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
 def as_blobs(context: Context, statistics: Statistics) -> Iterator[tuple[str, np.ndarray]]:
     """The whole layer, an array at a time."""
     yield "header", Header.of(context).words()
     arrays = statistics.stored()
     if ensemble := context.engine.ensemble:
-        schema = np.frombuffer(json.dumps(ensemble.schema.to_json()).encode(), np.uint8)
         parts = (
             ensemble.packed.words,
             ensemble.leaf_values,
-            schema,
+            _as_json(ensemble.schema.to_json()),
             np.array(ensemble.training_rows),
+            _as_json(vars(ensemble.aggregation)),
+            *(vars(ensemble.steps).values() if ensemble.steps else ()),
         )
-        arrays |= zip(_OF_THE_ENSEMBLE, parts, strict=True)
+        arrays |= zip(_OF_THE_ENSEMBLE, parts, strict=False)
     for name, array in arrays.items():
         yield name, compression.compress(array)

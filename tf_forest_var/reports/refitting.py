@@ -57,7 +57,7 @@ def _engine_of(model: object) -> NativeEngine | None:
         ensemble = import_model(model).ensemble()
     except (TypeError, ValueError):  # Any estimator will do; only forests show their trees.
         return None
-    return NativeEngine(ensemble) if ensemble.aggregation.is_plain_mean else None
+    return None if ensemble.aggregation.is_sum else NativeEngine(ensemble)
 
 
 def _predict(model: object, x: Features, shape: tuple[int, ...]) -> _Prediction:

@@ -8,7 +8,6 @@ import sys
 import tensorflow as tf
 
 from tf_forest_var.keras_layers.base import VarianceLayer
-from tf_forest_var.model.outputs import available
 from tf_forest_var.serving import warmup
 from tf_forest_var.serving.inputs import Inputs, layer_inputs, model_inputs, serving_names
 from tf_forest_var.serving.signatures import Tracer
@@ -18,7 +17,7 @@ _GRAPH = "saved_model.pb"
 
 def _inputs_of(subject: tf.Module) -> Inputs:
     if isinstance(subject, VarianceLayer):
-        available(subject.estimator.state.current().outputs, subject.settings.outputs)
+        subject.estimator.state.current().available(subject.settings.outputs)
         return layer_inputs(subject.estimator.engine)
     if hasattr(subject, "layers") and callable(subject):
         return model_inputs(subject)

@@ -25,8 +25,7 @@ class Inputs:
     arrange: Callable[[dict[str, tf.Tensor]], Features]
 
 
-def _feature_spec(feature: Feature) -> tf.TensorSpec:
-    dtype = tf.float32
+def _feature_spec(feature: Feature, dtype: tf.DType) -> tf.TensorSpec:
     if feature.categories:
         dtype = tf.int64 if all(c.is_integer for c in feature.categories) else tf.string
     return tf.TensorSpec([None] if feature.width is None else [None, feature.width], dtype)
@@ -34,7 +33,9 @@ def _feature_spec(feature: Feature) -> tf.TensorSpec:
 
 def layer_inputs(engine: Engine) -> Inputs:
     if engine.ensemble:
-        return Inputs({f.name: _feature_spec(f) for f in engine.ensemble.schema.features}, dict)
+        schema = engine.ensemble.schema
+        specs = {f.name: _feature_spec(f, tf.as_dtype(schema.dtype)) for f in schema.features}
+        return Inputs(specs, dict)
     spec = tf.TensorSpec([None, engine.num_trees], tf.int32)
     return Inputs({"leaf_ids": spec}, lambda tensors: tensors["leaf_ids"])
 

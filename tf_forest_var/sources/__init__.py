@@ -6,15 +6,34 @@ import os
 from tf_forest_var.sources.base import Imported
 
 # Each module has `load(model, learner)`. It is imported on first use, so that users need only the
-# library that they use.
+# library that they use. Libraries whose classes derive from scikit-learn's come before it.
 _MODULE_OF_PACKAGE = {
+    "lightgbm": "lightgbm",
+    "xgboost": "xgboost",
     "sklearn": "scikit_learn",
     "ydf": "yggdrasil",
 }
+_MODULE_OF_FIRST_BYTES = {b"tree": "lightgbm", b"{": "xgboost"}
+
+
+def _module_for_path(path: str) -> str:
+    if not os.path.isfile(path):
+        return "tfdf"
+    with open(path, "rb") as file:
+        start = file.read(4)
+    for first_bytes, module in _MODULE_OF_FIRST_BYTES.items():
+        if start.startswith(first_bytes):
+            return module
+    raise ValueError(
+        f"model is the file {path!r}, which is neither LightGBM's text format nor XGBoost's JSON "
+        "or UBJSON. Write it with the library's save_model, or load it yourself and pass the model."
+    )
 
 
 def _module_for(model: object) -> str | None:
-    if isinstance(model, str | os.PathLike) or hasattr(model, "yggdrasil_model_path_tensor"):
+    if isinstance(model, str | os.PathLike):
+        return _module_for_path(os.fspath(model))
+    if hasattr(model, "yggdrasil_model_path_tensor"):
         return "tfdf"
     packages = {cls.__module__.partition(".")[0] for cls in type(model).__mro__}
     return next((name for key, name in _MODULE_OF_PACKAGE.items() if key in packages), None)
@@ -23,8 +42,8 @@ def _module_for(model: object) -> str | None:
 def import_model(model: object, learner: object = None) -> Imported:
     if (module := _module_for(model)) is None:
         raise TypeError(
-            "model must be a trained YDF, TF-DF or scikit-learn regression forest, or the "
-            f"directory of a saved TF-DF one, got {type(model).__name__}. For any other forest "
-            "whose trees are averaged, pass its leaf indices to LeafVariance."
+            "model must be a trained tree model of scikit-learn, LightGBM, XGBoost, YDF or TF-DF, "
+            f"or the path of a saved one, got {type(model).__name__}. For any other forest whose "
+            "trees are averaged, pass its leaf indices to LeafVariance."
         )
     return importlib.import_module(f"{__name__}.{module}").load(model, learner)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_forest_var.core.aggregation import Aggregation
 from tf_forest_var.core.ensemble import Ensemble
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.schema import Schema
@@ -19,6 +18,8 @@ class Source(abc.ABC):
     dtype: str  # Of the model's own predictions.
     leaves_hold_means = True
     knows_settings = True  # Otherwise `refit` goes by what the trees show.
+    knows_size = True  # Otherwise `training_rows` is an estimate, from the trees' subsamples.
+    settings_advice = "Pass learner= to ForestVariance"
     # What else can keep the bags from matching, besides the rows themselves.
     bag_advice = ""
     # How many distinct training rows each leaf has at least.
@@ -27,29 +28,32 @@ class Source(abc.ABC):
     # just its least rows again, this many may get fewer.
     stray_rate = 0.15
 
-    def __init__(
-        self, forest: Forest, schema: Schema, aggregation: Aggregation, training_rows: int
-    ) -> None:
-        self.schema, self.aggregation, self.training_rows = schema, aggregation, training_rows
+    def __init__(self, forest: Forest, schema: Schema, training_rows: int) -> None:
+        self.schema, self.training_rows = schema, training_rows
         self.leaf_weights = forest.leaf_weights.astype(np.float32)
 
-    @abc.abstractmethod
     def candidate_bags(self, rows: int) -> Iterator[Iterable[np.ndarray]]:
         """Each candidate gives, for each tree, the rows that it may have drawn, with repeats."""
+        raise ValueError("it keeps no record of them")
 
     def quiet(self) -> contextlib.AbstractContextManager:
         """Keeps the library from logging each model that it trains."""
         return contextlib.nullcontext()
 
-    @abc.abstractmethod
     def train_tree(
         self, tree: int, x: np.ndarray, y: np.ndarray, draws: np.ndarray, weights: np.ndarray | None
     ) -> Forest:
         """Trains a tree with the settings of an existing one. May run on several threads."""
+        raise ValueError("two_tree=True needs a forest of scikit-learn, YDF or TF-DF.")
 
     @abc.abstractmethod
     def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
         """Trains a whole model with the settings of this one, on encoded rows."""
+
+
+def refuse_learner(learner: object) -> None:
+    if learner is not None:
+        raise ValueError(f"learner is for YDF, TF-DF and XGBoost models only, got {learner!r}.")
 
 
 class Imported(NamedTuple):
@@ -58,4 +62,4 @@ class Imported(NamedTuple):
 
     def ensemble(self) -> Ensemble:
         source = self.source
-        return Ensemble.of(self.forest, source.schema, source.aggregation, source.training_rows)
+        return Ensemble.of(self.forest, source.schema, source.training_rows)

@@ -87,7 +87,11 @@ class Stage(abc.ABC):
 
     def ready(self, engine: Engine, tables: Arrays) -> Sequence[str]:
         """Those of `outputs` that these tables give."""
-        return self.outputs
+        return self.possible(engine)
+
+    def possible(self, engine: Engine) -> Sequence[str]:
+        """Those of `outputs` that it can give for this kind of model."""
+        return () if engine.is_sum else self.outputs
 
     def how_to_get(self, key: str) -> str:
         return self.fitted_by
@@ -114,6 +118,8 @@ class Stage(abc.ABC):
 
 class AdaptOption(Stage):
     """A stage that `adapt(x, y, name=True)` adds."""
+
+    needs: str  # What it takes from a forest, for the message that refuses a booster.
 
     @abc.abstractmethod
     def fit(self, adaptation: Adaptation, exact: Arrays) -> dict[str, np.ndarray]:

@@ -3,7 +3,7 @@
 variance(x) = mean over trees of Var(y | leaf(x)) + variance over trees of prediction(x)
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -54,6 +54,9 @@ class Exact(Stage):
         "leaf_table": Table(np.float64, 2, is_stored=False),
     }
 
+    def possible(self, engine: Engine) -> Sequence[str]:
+        return self.outputs[:1] if engine.is_sum else self.outputs
+
     def fit(self, context: Context, shard: Shard) -> dict[str, np.ndarray]:
         moments = shard.moments
         if moments is None or not moments.count.any():
@@ -76,10 +79,6 @@ class Exact(Stage):
         return {"leaf_table": leaf_table(context, moments_of(tables))}
 
     def compute(self, batch: Batch, keys: Collection[str], dtype: tf.DType) -> dict[str, tf.Tensor]:
-        engine = batch.engine
-        if engine.ensemble and not engine.ensemble.aggregation.is_plain_mean:
-            mean = engine.ensemble.aggregation.prediction(batch.summary().mean, engine.num_trees)
-            return {"mean": batch.output(mean, dtype)}
         # The usual case is one op, with no cast after it.
         summary = batch.summary(dtype if dtype.size >= 4 else tf.float64)
         results = {

@@ -135,6 +135,7 @@ def sampling_variance(
 class Jackknife(AdaptOption):
     name = "jackknife"
     outputs = ("sampling_variance",)
+    needs = "it needs trees that were grown independently, on bootstrap samples"
     fitted_by = "adapt(x, y, jackknife=True)"
     tables: Mapping[str, Table] = {
         "jackknife_matrix": Table(np.float64, 2),

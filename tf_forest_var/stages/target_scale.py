@@ -37,7 +37,7 @@ def _correlation(a: np.ndarray, b: np.ndarray) -> float:
     return float(np.mean((a - a.mean()) * (b - b.mean())) / (a.std() * b.std()))
 
 
-def _check_target(y: np.ndarray, by_tree: np.ndarray) -> None:
+def _check_target(y: np.ndarray, by_tree: np.ndarray, is_sum: bool) -> None:
     predicted = by_tree.mean(axis=1)
     correlation = _correlation(y, predicted)
     if not np.isfinite(correlation):
@@ -63,7 +63,8 @@ def _check_target(y: np.ndarray, by_tree: np.ndarray) -> None:
     error = np.sqrt(max(1 - correlation**2, 0)) * noise
     # Against single trees, whose leaves hold means of y. Averaging weak trees shrinks predictions.
     slope = spread * (correlation - 4 * error) * predicted.var() / by_tree.var(axis=0).mean()
-    is_wider = slope > _LARGEST_FACTOR
+    # So does a booster that stopped early, but that one still has y's level.
+    is_wider = slope > _LARGEST_FACTOR and (not is_sum or shift > _LARGEST_FACTOR * predicted.std())
     is_narrower = spread < 1 / _LARGEST_FACTOR and correlation > 0.2 + 4 * error
     if is_wider or is_narrower:
         _refuse(f"it varies {spread:.3g} times as much as the predictions", y, predicted)
@@ -74,9 +75,12 @@ def check_target_scale(engine: Engine, rows: Rows) -> None:
     if engine.ensemble is None or len(weighted) < _FEWEST_ROWS:
         return
     some = rows[weighted[:: -(-len(weighted) // _ROWS)]]
-    trees = range(min(engine.num_trees, _TREES))
-    leaves = np.asarray(engine.leaves(some.x, trees)) + engine.leaf_offsets[: len(trees)]
-    by_tree = np.moveaxis(engine.ensemble.leaf_values[leaves], -1, 0)
+    if engine.is_sum:
+        by_tree = engine.predict(some.x).T[:, :, None]
+    else:
+        trees = range(min(engine.num_trees, _TREES))
+        leaves = np.asarray(engine.leaves(some.x, trees)) + engine.leaf_offsets[: len(trees)]
+        by_tree = np.moveaxis(engine.ensemble.leaf_values[leaves], -1, 0)
     with np.errstate(all="ignore"):
         for y, of_target in zip(some.y.T, by_tree, strict=True):
-            _check_target(y, of_target)
+            _check_target(y, of_target, engine.is_sum)

@@ -20,6 +20,11 @@ def includes_training_set(context: Context, shard: Shard) -> bool:
         short, just_enough = int(np.sum(count < least)), int(np.sum(count == least))
     else:  # Weights do not show how many rows a leaf has.
         short, just_enough = int(np.sum(count == 0)), 0
+    if ensemble.aggregation.is_sum or not source.knows_size:
+        # Any rows would fill such leaves, so it takes their counts and that of the training set.
+        if not (context.source and size):
+            return False
+        size = record.rows if abs(record.rows - size) <= 0.03 * size else size
     if size == 0 or record.rows % size == 0 or record.rows_with_weight % size == 0:
         return short <= source.stray_rate * just_enough
     return record.rows > size and just_enough > 50 * (short + 1)

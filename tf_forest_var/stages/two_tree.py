@@ -106,6 +106,7 @@ def _train_second_trees(adaptation: Adaptation, mu: np.ndarray) -> dict[str, np.
 class TwoTree(AdaptOption):
     name = "two_tree"
     outputs = ("approx_within_variance", "approx_variance")
+    needs = "it needs leaves that hold means of y"
     fitted_by = "adapt(x, y, two_tree=True)"
     tables: Mapping[str, Table] = {
         "second_forest": Table(np.uint32, 1),

@@ -36,7 +36,7 @@ def load(model: KerasForest | str | os.PathLike, learner: object) -> Imported:
     if not model.built:
         raise ValueError(f"model is not fitted ({type(model).__name__}). Call its fit first.")
     if settings is None:
-        settings = Settings.of(model.learner_params, is_cart=model.learner == "CART")
+        settings = Settings.of(model.learner_params, model.learner)
     # Saving is the public way to see the model's graph.
     with tempfile.TemporaryDirectory() as directory:
         model.save(directory)

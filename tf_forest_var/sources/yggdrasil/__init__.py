@@ -1,14 +1,15 @@
-"""Imports YDF's random forests and CART, which also lie inside TF-DF models."""
+"""Imports YDF's random forests, boosters and CART, which also lie inside TF-DF models."""
 
 from collections.abc import Sequence
 
 from tf_forest_var.core.schema import Schema
 from tf_forest_var.sources.base import Imported
+from tf_forest_var.sources.yggdrasil.boosting import BoostedSource
 from tf_forest_var.sources.yggdrasil.features import Input, inputs_of, read_features
 from tf_forest_var.sources.yggdrasil.library import ydf
 from tf_forest_var.sources.yggdrasil.nodes import read_trees
 from tf_forest_var.sources.yggdrasil.settings import Settings
-from tf_forest_var.sources.yggdrasil.source import YggdrasilSource
+from tf_forest_var.sources.yggdrasil.source import ForestSource
 
 _WALKABLE = ("NUMERICAL", "DISCRETIZED_NUMERICAL", "BOOLEAN", "CATEGORICAL")
 
@@ -16,16 +17,13 @@ _WALKABLE = ("NUMERICAL", "DISCRETIZED_NUMERICAL", "BOOLEAN", "CATEGORICAL")
 def check_supported(model: ydf.GenericModel) -> None:
     if isinstance(model, ydf.GenericLearner):
         raise ValueError(f"model is an untrained {type(model).__name__}. Pass what train returns.")
-    if isinstance(model, ydf.GradientBoostedTreesModel):
-        raise TypeError(
-            "model is boosted. Its trees fit each other's errors, so their leaves and their spread "
-            "say nothing of the variance of y."
-        )
-    if not isinstance(model, ydf.RandomForestModel):
-        raise TypeError(f"model must be a random forest or CART, got {type(model).__name__}.")
+    if not isinstance(model, ydf.RandomForestModel | ydf.GradientBoostedTreesModel):
+        raise TypeError(f"model must be a forest, a booster or CART, got {type(model).__name__}.")
     if model.task() != ydf.Task.REGRESSION:
-        kind = "a classifier" if model.task() == ydf.Task.CLASSIFICATION else model.task().name
-        raise TypeError(f"model is {kind}, but variance needs a regression forest.")
+        kind = (
+            "a classifier" if model.task() == ydf.Task.CLASSIFICATION else model.task().name.lower()
+        )
+        raise TypeError(f"model is {kind}, but error bars need a regression model.")
     for feature in model.input_features():
         if feature.semantic.name not in _WALKABLE:
             raise ValueError(
@@ -39,7 +37,11 @@ def read_model(
 ) -> Imported:
     spec_columns = [index for given in inputs for index in given.spec_columns]
     forest = read_trees(model, spec_columns, schema)
-    return Imported(forest, YggdrasilSource(model, forest, spec_columns, schema, settings))
+    is_boosted = isinstance(model, ydf.GradientBoostedTreesModel)
+    if settings and settings.is_boosted != is_boosted:
+        raise TypeError(f"learner is of another kind than the model, a {type(model).__name__}.")
+    kind = BoostedSource if is_boosted else ForestSource
+    return Imported(forest, kind(model, forest, spec_columns, schema, settings))
 
 
 def load(model: ydf.GenericModel, learner: object) -> Imported:

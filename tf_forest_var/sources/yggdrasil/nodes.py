@@ -21,6 +21,7 @@ from tf_forest_var.util import protos
 
 _FILE_HEADER = struct.Struct("<2sHB3x")  # Magic, version, whether the rest is compressed.
 _NODES_PER_PASS = 1 << 16
+_POISSON_LOSS = 7
 
 
 def _records(file: Path) -> Iterator[tf.Tensor]:
@@ -86,6 +87,9 @@ def read_trees(model: ydf.GenericModel, spec_columns: Sequence[int], schema: Sch
         model.save(folder)
         files = sorted(Path(folder).glob("nodes-*"))
         passes = [_decode(nodes) for file in files for nodes in _records(file)]
+        headers = [
+            file.read_bytes() for file in Path(folder).glob("gradient_boosted_trees_header.pb")
+        ]
     if not passes:
         raise ValueError("model has no trees.")
     is_leaf, value, weight, missing, attribute, threshold, is_other, other_tests = map(
@@ -107,7 +111,7 @@ def read_trees(model: ydf.GenericModel, spec_columns: Sequence[int], schema: Sch
         return values
 
     roots, children = _link(is_leaf)
-    return Forest(
+    forest = Forest(
         roots=roots,
         children=children,
         column=by_node(column),
@@ -118,6 +122,14 @@ def read_trees(model: ydf.GenericModel, spec_columns: Sequence[int], schema: Sch
         category_sets={n: flags for n, flags in details.items() if isinstance(flags, np.ndarray)},
         projections={n: terms for n, terms in details.items() if isinstance(terms, Projection)},
     )
+    return _boosted(forest, headers[0]) if headers else forest
+
+
+def _boosted(forest: Forest, header: bytes) -> Forest:
+    """The field numbers are those of YDF's gradient_boosted_trees.proto."""
+    loss, base, is_raw = _fields(tf.constant([header]), {3: tf.int32, 4: tf.float32, 9: tf.int32})
+    has_link = loss[0] == _POISSON_LOSS and not is_raw[0]
+    return forest.summed(float(base[0]), "log" if has_link else "identity")
 
 
 class _OtherTests:

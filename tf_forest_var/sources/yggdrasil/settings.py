@@ -13,12 +13,23 @@ Hyperparameters = Mapping[str, str | float | bool | None]
 CART_VALIDATION_RATIO = 0.1  # YDF's default.
 
 
+def shape_of_trees(forest: Forest) -> dict[str, str | float]:
+    seen: dict[str, str | float] = {"max_depth": forest.depth + 1}  # YDF counts the root.
+    weights = forest.leaf_weights
+    if weights.min() >= 1 and np.array_equal(weights, weights.round()):
+        seen["min_examples"] = int(weights.min())
+    if forest.projections:
+        seen["split_axis"] = "SPARSE_OBLIQUE"
+    return seen
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    # Those under which a RandomForestLearner grows the same trees.
+    # Those under which a RandomForestLearner, or the booster's learner, grows the same trees.
     arguments: Hyperparameters
     # The share of rows that CART sets aside for pruning. None for a random forest.
     validation_ratio: float | None = None
+    is_boosted: bool = False
 
     @property
     def seed(self) -> int:
@@ -26,15 +37,19 @@ class Settings:
 
     @classmethod
     def of_learner(cls, learner: object) -> "Settings":
-        if not isinstance(learner, ydf.RandomForestLearner | ydf.CartLearner):
-            raise TypeError(
-                f"learner must be a YDF RandomForestLearner or CartLearner, got {learner!r}."
-            )
-        return cls.of(learner.hyperparameters, is_cart=isinstance(learner, ydf.CartLearner))
+        for kind in (ydf.RandomForestLearner, ydf.CartLearner, ydf.GradientBoostedTreesLearner):
+            if isinstance(learner, kind):
+                return cls.of(learner.hyperparameters, learner.learner_name)
+        raise TypeError(
+            "learner must be a YDF RandomForestLearner, CartLearner or "
+            f"GradientBoostedTreesLearner, got {learner!r}."
+        )
 
     @classmethod
-    def of(cls, hyperparameters: Hyperparameters, *, is_cart: bool) -> "Settings":
-        known = inspect.signature(ydf.RandomForestLearner).parameters
+    def of(cls, hyperparameters: Hyperparameters, learner: str) -> "Settings":
+        is_boosted = learner == "GRADIENT_BOOSTED_TREES"
+        kind = ydf.GradientBoostedTreesLearner if is_boosted else ydf.RandomForestLearner
+        known = inspect.signature(kind).parameters
         # YDF refuses some pairs of arguments even where one only repeats its default.
         arguments = {"random_seed": known["random_seed"].default} | {
             name: value
@@ -43,18 +58,15 @@ class Settings:
         }
         count, share = "num_candidate_attributes", "num_candidate_attributes_ratio"
         arguments.pop(count if float(arguments.get(share) or 0) > 0 else share, None)
-        return cls(arguments, float(hyperparameters["validation_ratio"] or 0) if is_cart else None)
+        ratio = float(hyperparameters["validation_ratio"] or 0) if learner == "CART" else None
+        return cls(arguments, ratio, is_boosted)
 
     @classmethod
     def seen_in(cls, forest: Forest, training_rows: int) -> "Settings":
         """What the trees show, and otherwise YDF's defaults."""
-        seen: dict[str, str | float] = {"max_depth": forest.depth + 1}  # YDF counts the root.
-        weights = forest.leaf_weights
-        if weights.min() >= 1 and np.array_equal(weights, weights.round()):
-            seen["min_examples"] = int(weights.min())
-        if forest.projections:
-            seen["split_axis"] = "SPARSE_OBLIQUE"
+        seen = shape_of_trees(forest)
         if len(forest.roots) == 1:
             seen |= {"num_candidate_attributes": -1, "validation_ratio": CART_VALIDATION_RATIO}
         # A bootstrap would have drawn as many rows as there are.
-        return cls.of(seen, is_cart=len(forest.roots) == 1 and weights.sum() != training_rows)
+        is_cart = len(forest.roots) == 1 and forest.leaf_weights.sum() != training_rows
+        return cls.of(seen, "CART" if is_cart else "RANDOM_FOREST")

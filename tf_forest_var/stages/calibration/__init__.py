@@ -18,10 +18,12 @@ from tf_forest_var.stages.calibration.record import Calibration, Record, levels_
 from tf_forest_var.stages.calibration.support import FAR
 from tf_forest_var.util.types import Array
 
+_SERVED = ("calibrated_mean", "calibrated_variance", "lower", "upper")
+
 
 class CalibrationStage(Stage):
     name = "calibrate"
-    outputs = ("calibrated_mean", "calibrated_variance", "lower", "upper", "quantiles")
+    outputs = ("variance", *_SERVED, "quantiles")
     fitted_by = "calibrate(x, y)"
     walks = "calibration_table"
     tables: Mapping[str, Table] = {
@@ -30,9 +32,13 @@ class CalibrationStage(Stage):
         "calibration_record": Table(np.float64, 1, can_be_negative=False),
     }
 
+    def possible(self, engine: Engine) -> Sequence[str]:
+        # A forest's `variance` is the exact one.
+        return self.outputs if engine.is_sum else self.outputs[1:]
+
     def ready(self, engine: Engine, tables: Arrays) -> Sequence[str]:
         has_levels = len(Record.from_flat(tables["calibration_record"]).quantiles)
-        return self.outputs if has_levels else self.outputs[:-1]
+        return self.possible(engine)[: None if has_levels else -1]
 
     def how_to_get(self, key: str) -> str:
         return "calibrate(x, y, quantiles=[...])" if key == "quantiles" else self.fitted_by
@@ -81,8 +87,10 @@ class CalibrationStage(Stage):
     def compute(self, batch: Batch, keys: Collection[str], dtype: tf.DType) -> dict[str, tf.Tensor]:
         rows, targets = self.rows_of(batch), batch.targets
         results: dict[str, tf.Tensor] = {}
-        if any(key in keys for key in self.outputs[:-1]):
-            results.update(zip(self.outputs, served.outputs(targets, dtype)(*rows), strict=False))
+        if set(keys) - {"quantiles"}:
+            results.update(zip(_SERVED, served.outputs(targets, dtype)(*rows), strict=True))
+        if "variance" in keys:
+            results["variance"] = results["calibrated_variance"]
         if "quantiles" in keys:
             record = batch.tables.tensor("calibration_record")
             count = len(Record.from_flat(batch.tables.array("calibration_record")).quantiles)

@@ -20,7 +20,7 @@ from tf_forest_var.util.types import Array
 
 CURVE_SIZE = SHAPE[0] * SHAPE[1]
 _MAIN_CURVES = 4
-_SIZES = (1, 1, FACTORS * 4, CELLS, CELLS, CELLS, 1, 1, 1, 1, 1, 1, _MAIN_CURVES * CURVE_SIZE)
+_SIZES = (1, 1, FACTORS * 4, CELLS, CELLS, CELLS, 1, 1, 1, 1, 1, 1, 1, _MAIN_CURVES * CURVE_SIZE)
 
 
 def num_parameters(levels: int) -> int:
@@ -41,6 +41,7 @@ class Frame(NamedTuple):
 class Curves(NamedTuple):
     basis: Basis
     support: Support
+    of_residuals: Array  # [1]: 1 if the spread is that of residuals, 0 if of leaves and trees.
     offset: Array  # [1]
     bias_weight: Array  # [1]
     follows_mean: Array  # [1]: 1 if the location is the calibrated mean, 0 if `anchor`.

@@ -14,7 +14,8 @@ from tf_forest_var.engines.base import Engine
 from tf_forest_var.util.types import Array
 
 # What a calibrated layer walks. `bias` is the mean honest residual of a leaf's rows, and `noise`
-# the variance of y among those that its tree was trained on.
+# the variance of y among those that its tree was trained on. Where the spread is that of residuals,
+# as for boosters, `bias` is a leaf's weight and `noise` its weighted size of residuals.
 CALIBRATED = EXACT.then("bias", "noise")
 ROWS_TO_FIT = 1 << 15  # Some seventy coefficients for each level gain nothing from more.
 
@@ -23,14 +24,19 @@ class Signals(NamedTuple):
     """All that the calibrated outputs depend on. Each is `[rows]`, for one target."""
 
     mean: Array
-    spread: Array  # Within plus between variance.
+    spread: Array  # Within plus between variance, or else that of residuals nearby.
     bias: Array  # The residuals of other rows in the same leaves, averaged over the trees.
 
     @classmethod
     def by_target(
-        cls, mean: tf.Tensor, between: tf.Tensor, extra_means: tf.Tensor, targets: int
+        cls,
+        mean: tf.Tensor,
+        between: tf.Tensor,
+        extra_means: tf.Tensor,
+        of_residuals: Sequence[Array],
     ) -> list["Signals"]:
-        """From the `Summary` of a `CALIBRATED` table."""
+        """From the `Summary` of a `CALIBRATED` table, and each target's kind of spread."""
+        targets = len(of_residuals)
         means, betweens = (
             [v] if targets == 1 else tf.unstack(v, targets, 1) for v in (mean, between)
         )
@@ -38,8 +44,16 @@ class Signals(NamedTuple):
         biases, noises = (
             extras[CALIBRATED.extras.place(name, targets)] for name in ("bias", "noise")
         )
-        spreads = map(tf.add, betweens, noises)
-        return list(map(cls, means, spreads, biases))
+        return list(map(cls._of, means, betweens, biases, noises, of_residuals))
+
+    @classmethod
+    def _of(cls, mean: Array, between: Array, bias: Array, noise: Array, kind: Array) -> "Signals":
+        spread, bias = tf.cond(
+            tf.cast(tf.reshape(kind, []), tf.bool),
+            lambda: (tf.square(noise / bias), tf.zeros_like(bias)),
+            lambda: (between + noise, bias),
+        )
+        return cls(mean, spread, bias)
 
 
 class Evidence(NamedTuple):
@@ -52,11 +66,20 @@ class Evidence(NamedTuple):
     group: np.ndarray  # Rows that must be left out together share a number.
 
     @classmethod
-    def walked(cls, engine: Engine, x: tf.Tensor, y: np.ndarray, table: np.ndarray) -> "Evidence":
+    def walked(
+        cls,
+        engine: Engine,
+        x: tf.Tensor,
+        y: np.ndarray,
+        table: np.ndarray,
+        of_residuals: bool = False,
+    ) -> "Evidence":
         """For rows that have had no part in `table`, which is `CALIBRATED`."""
         summary = engine.summarise(x, table, y.shape[1], tf.float64)
         sums = summary.mean, summary.between_variance, summary.extra_means
-        mean, spread, bias = np.stack(Signals.by_target(*sums, y.shape[1]), axis=-1)
+        mean, spread, bias = np.stack(
+            Signals.by_target(*sums, [np.array(of_residuals)] * y.shape[1]), axis=-1
+        )
         return cls(y, mean, spread, bias, y).in_groups(np.arange(len(y)))
 
     @classmethod
@@ -101,6 +124,7 @@ class Residuals(NamedTuple):
     rows: int
     # The noise of a prediction from part of the trees, in units of √spread. 0 if it is from all.
     resolution: float = 0.0
+    of_residuals: bool = False  # The kind of spread.
 
 
 def compact(leaf_column: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_forest_var.stages.calibration import basis
 from tf_forest_var.stages.calibration.basis import Basis
 from tf_forest_var.stages.calibration.curves import Curves
-from tf_forest_var.stages.calibration.evidence import ROWS_TO_FIT, Evidence
+from tf_forest_var.stages.calibration.evidence import ROWS_TO_FIT, Evidence, Residuals
 from tf_forest_var.stages.calibration.levels import coordinate, interval_levels
 from tf_forest_var.stages.calibration.moment_fit import (
     fit_anchored_scale,
@@ -50,10 +50,13 @@ class TargetFit:
     """The calibrated mean and variance of one target, ready to have quantiles fitted."""
 
     def __init__(
-        self, evidence: Evidence, support: Support, precision: float, resolution: float
+        self, residuals: Residuals, target: int, support: Support, precision: float
     ) -> None:
-        """`precision` is the predictions' relative rounding error. `Residuals` has `resolution`."""
-        self._evidence = evidence = _at_most(evidence, ROWS_TO_FIT)
+        """`precision` is the predictions' relative rounding error."""
+        column, resolution = (slice(None), target), residuals.resolution
+        self._evidence = evidence = _at_most(residuals.to_fit.take(column), ROWS_TO_FIT)
+        self._to_rank = residuals.to_rank and residuals.to_rank.take(column)
+        self._of_residuals = residuals.of_residuals
         self._support = support
         errors = precision * abs(evidence.y)
         # How far a prediction can lie from a y that the model has exactly right.
@@ -85,6 +88,7 @@ class TargetFit:
         return Curves(
             self._basis,
             self._support,
+            of_residuals=np.array([float(self._of_residuals)]),
             offset=np.array([self._offset]),
             bias_weight=np.array([self._weight]),
             follows_mean=np.array([float(follows_mean)]),
@@ -125,13 +129,12 @@ class TargetFit:
         # Where y spans many magnitudes, the loss hardly sees how the small rows fare.
         return loss * (1 + _worst_miscalibration(gap, evidence.mean) / 2)
 
-    def curves(
-        self, grid: np.ndarray, levels: np.ndarray, coverage: float, to_rank: Evidence | None
-    ) -> Curves:
+    def curves(self, grid: np.ndarray, levels: np.ndarray, coverage: float) -> Curves:
         """Fits at the levels of `grid`, and interpolates from there to `levels`.
 
-        Without rows `to_rank`, the fitted rows serve, each against curves that it had no part in.
+        Without rows to rank, the fitted rows serve, each against curves that it had no part in.
         """
+        to_rank = self._to_rank
         jitters = [False, True] if self._support.is_discrete(self._evidence.y) else [False]
         form = min((_Form(f, j) for j in jitters for f in (True, False)), key=self._loss)
         fitted, without_own_group = self._fit(self._evidence, form, grid)

@@ -6,8 +6,21 @@ from tf_forest_var.core.leaf_table import EXACT
 from tf_forest_var.core.moments import ratio
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.engines.base import Engine
+from tf_forest_var.stages.calibration import residual_spread
 from tf_forest_var.stages.calibration.evidence import Evidence, Residuals, calibrated_table, compact
-from tf_forest_var.stages.calibration.folds import random_folds
+from tf_forest_var.stages.calibration.folds import Fold, random_folds
+
+
+def _of_booster(
+    engine: Engine, leaf_table: np.ndarray, rows: Rows, groups: np.ndarray | None, halves: Fold
+) -> Residuals:
+    groups = np.arange(len(rows)) if groups is None else groups
+    (to_fit, to_rank), (first, second) = (rows[half] for half in halves), halves
+    predictions = engine.predict(to_fit.x)
+    found = residual_spread.residuals(engine, to_fit, predictions, groups[first], [(engine, first)])
+    table = calibrated_table(leaf_table, found.bias, found.noise)
+    ranked = Evidence.walked(engine, to_rank.x, to_rank.y, table, of_residuals=True)
+    return found._replace(to_rank=ranked.in_groups(groups[second]), rows=len(rows))
 
 
 def residuals(
@@ -19,6 +32,8 @@ def residuals(
 ) -> Residuals:
     """The guarantee holds only if nothing was fitted on the rows that set the ranks."""
     halves = random_folds(2, len(rows), groups)[0]
+    if engine.is_sum:
+        return _of_booster(engine, leaf_table, rows, groups, halves)
     to_fit, to_rank = (rows[half] for half in halves)
     variance = np.asarray(EXACT.column(leaf_table, "variance", rows.y.shape[1]))
     bias = np.zeros_like(variance)

@@ -24,6 +24,7 @@ class Options:
     held_out: bool
     cv: Folds | None
     groups: Values | None
+    predictions: Values | None
     bounds: Bounds
     quantiles: float | Sequence[float] | None
     verbose: Verbose
@@ -33,6 +34,9 @@ class Options:
         check_verbose(self.verbose)
         if checks.flag("held_out", self.held_out) and self.cv is not None:
             raise ValueError(f"held_out=True and cv={self.cv!r} exclude each other. Pass one.")
+        if self.predictions is not None and (self.held_out or self.cv is not None):
+            other = "held_out=True" if self.held_out else f"cv={self.cv!r}"
+            raise ValueError(f"predictions and {other} exclude each other. Pass one.")
         self.quantile_levels()
 
     def quantile_levels(self) -> np.ndarray:

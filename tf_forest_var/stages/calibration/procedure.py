@@ -4,7 +4,13 @@ import numpy as np
 
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.stages.base import Arrays, Context
-from tf_forest_var.stages.calibration import cross_validation, held_out, out_of_bag, provenance
+from tf_forest_var.stages.calibration import (
+    cross_validation,
+    given_predictions,
+    held_out,
+    out_of_bag,
+    provenance,
+)
 from tf_forest_var.stages.calibration import levels as level_grid
 from tf_forest_var.stages.calibration.evidence import Residuals, calibrated_table
 from tf_forest_var.stages.calibration.fitting import TargetFit
@@ -29,13 +35,16 @@ def _residuals(
     context: Context, leaf_table: np.ndarray, plan: Plan, options: Options
 ) -> tuple[Method, Residuals]:
     engine, rows, groups = context.engine, plan.rows, plan.groups
+    if options.predictions is not None:
+        given = options.predictions
+        return plan.method, given_predictions.residuals(engine, leaf_table, rows, groups, given)
     if plan.bags:
         return plan.method, out_of_bag.residuals(engine, rows, plan.bags, groups)
     if plan.method is Method.CROSS_VALIDATION:
         if context.source is None:
             raise ValueError(
                 "cv needs the source model, which LeafVariance and loaded layers do not have. Use "
-                "a ForestVariance made from the model, or held-out rows."
+                "a ForestVariance made from the model, predictions=, or held-out rows."
             )
         folds = folds_of(options.cv, rows, groups)
         found = cross_validation.residuals(
@@ -96,19 +105,10 @@ def fit(context: Context, exact: Arrays, rows: Rows, options: Options) -> dict[s
         levels = level_grid.with_levels(grid, kept)
     curves = []
     for target, limit in enumerate(limits):
-        column = (slice(None), target)
-        to_fit, to_rank = (
-            residuals.to_fit.take(column),
-            residuals.to_rank and residuals.to_rank.take(column),
-        )
+        support = Support.found_in(_once_per_group(plan, target), limit)
         with one_blas_thread():
-            fitted = TargetFit(
-                to_fit,
-                Support.found_in(_once_per_group(plan, target), limit),
-                _precision(context),
-                residuals.resolution,
-            )
-            curves.append(fitted.curves(grid, levels, coverage, to_rank).flat())
+            fitted = TargetFit(residuals, target, support, _precision(context))
+            curves.append(fitted.curves(grid, levels, coverage).flat())
     if not np.isfinite(curves).all():
         raise ValueError("y is too large: its residuals overflow float64. Rescale it.")
     groups = 0 if plan.groups is None else len(np.unique(plan.groups))

@@ -30,6 +30,7 @@ class Method(enum.Enum):
     OUT_OF_BAG = "out of bag"
     HELD_OUT = "held out"
     CROSS_VALIDATION = "cross-validation"
+    GIVEN_PREDICTIONS = "given predictions"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +61,8 @@ def plan(context: Context, adapted: Shard, rows: Rows, options: Options) -> Plan
         groups = repeats.groups_of_copies(rows)
     else:
         groups = repeats.read_groups(options.groups, len(rows))
+    if options.predictions is not None:
+        return Plan(Method.GIVEN_PREDICTIONS, rows, groups)
     if options.cv is not None:
         return Plan(Method.CROSS_VALIDATION, rows, groups)
 
@@ -89,7 +92,7 @@ def plan(context: Context, adapted: Shard, rows: Rows, options: Options) -> Plan
         return Plan(Method.CROSS_VALIDATION, rows, groups)
     if is_seen:
         raise _refuse(
-            "x holds rows that adapt has seen, and the trees' bags are not known", context
+            "x holds rows that adapt has seen, and no tree is known to have left them out", context
         )
     if overlap.shares_features:
         raise _refuse(

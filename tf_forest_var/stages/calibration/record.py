@@ -55,7 +55,8 @@ class Calibration:
     """How a layer was calibrated.
 
     Attributes:
-        method: "out of bag", "held out" or "cross-validation"; "not recorded" in format 1.
+        method: "out of bag", "held out", "cross-validation" or "given predictions". It is "not
+            recorded" in format 1.
         rows: How many honest residuals there were.
         groups: How many groups of rows were kept together, or None if every row stood alone.
         coverage: Of `lower` and `upper`.

@@ -53,7 +53,9 @@ class Calibrated(NamedTuple):
 
         def of_block(block: list[tf.Tensor]) -> T:
             mean, between, extra_means, *more = block
-            signals = Signals.by_target(mean, between, extra_means, targets)
+            signals = Signals.by_target(
+                mean, between, extra_means, [c.of_residuals for c in curves]
+            )
             return work(list(zip(curves, signals, strict=True)), *more)
 
         return map_row_blocks(of_block, [*self[:3], *by_row], _BLOCK_ROWS)

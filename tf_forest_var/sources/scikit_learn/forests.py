@@ -5,47 +5,17 @@ import numbers
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from sklearn import base, ensemble, pipeline, tree
+from sklearn import base, ensemble, tree
 
-from tf_forest_var.core.aggregation import Aggregation
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.schema import Feature, Schema
+from tf_forest_var.core.steps import above, rounded_up
 from tf_forest_var.sources.base import Imported, Source
 
-_FORESTS = (ensemble.RandomForestRegressor, ensemble.ExtraTreesRegressor)
-_BOOSTED = (
-    ensemble.GradientBoostingRegressor,
-    ensemble.HistGradientBoostingRegressor,
-    ensemble.AdaBoostRegressor,
-)
+FORESTS = (ensemble.RandomForestRegressor, ensemble.ExtraTreesRegressor)
 
 
-def _check_supported(model: base.BaseEstimator) -> None:
-    name = type(model).__name__
-    if isinstance(model, pipeline.Pipeline):
-        raise TypeError("model is a Pipeline. Pass model[-1], and feed it model[:-1].transform(x).")
-    if isinstance(model, base.ClassifierMixin):
-        raise TypeError(f"model is a classifier ({name}), but variance needs a regression forest.")
-    if isinstance(model, _BOOSTED):
-        raise TypeError(
-            f"model is boosted ({name}). Its trees fit each other's errors, so their leaves and "
-            "their spread say nothing of the variance of y."
-        )
-    if not isinstance(model, (*_FORESTS, tree.DecisionTreeRegressor)):
-        raise TypeError(f"model must be a random forest, extra trees or one tree, got {name}.")
-    if not hasattr(model, "estimators_" if isinstance(model, _FORESTS) else "tree_"):
-        raise ValueError(f"model is not fitted ({name}). Call its fit first.")
-
-
-def _first_float32_above(thresholds: np.ndarray) -> np.ndarray:
-    """x > t in float64 is x >= this in float32. Nothing lies above infinity, hence NaN."""
-    with np.errstate(over="ignore"):
-        nearest = thresholds.astype(np.float32)
-        above = np.where(nearest > thresholds, nearest, np.nextafter(nearest, np.float32(np.inf)))
-    return np.where(thresholds == np.inf, np.float32(np.nan), above)
-
-
-def _read_tree(estimator: tree.DecisionTreeRegressor) -> Forest:
+def read_tree(estimator: tree.DecisionTreeRegressor) -> Forest:
     # Newer releases may split on sets of categories, which must not be read as thresholds.
     if np.any(getattr(estimator, "is_categorical_", None)):
         raise ValueError(
@@ -58,14 +28,19 @@ def _read_tree(estimator: tree.DecisionTreeRegressor) -> Forest:
         roots=np.zeros(1, np.int32),
         children=np.stack([nodes.children_left, nodes.children_right], axis=1, dtype=np.int32),
         column=nodes.feature.astype(np.int32),
-        threshold=_first_float32_above(nodes.threshold),
+        threshold=rounded_up(above(nodes.threshold), np.float32),
         missing_is_positive=nodes.missing_go_to_left == 0,
         leaf_values=nodes.value[is_leaf, :, 0],
         leaf_weights=nodes.weighted_n_node_samples[is_leaf],
     )
 
 
-def _schema(model: base.BaseEstimator) -> Schema:
+def leaf_rows(trees: Iterable[tree.DecisionTreeRegressor]) -> np.ndarray:
+    counts = [t.tree_.n_node_samples[t.tree_.children_left < 0] for t in trees]
+    return np.concatenate(counts, dtype=np.uint32, casting="unsafe")
+
+
+def schema_of(model: base.BaseEstimator) -> Schema:
     if hasattr(model, "feature_names_in_"):
         return Schema(tuple(map(Feature, model.feature_names_in_)), has_order=True)
     return Schema.of_matrix(model.n_features_in_)
@@ -91,16 +66,13 @@ def _training_rows(model: base.BaseEstimator, trees: list[tree.DecisionTreeRegre
         return round(trees[-1].tree_.weighted_n_node_samples[0]) if model.max_samples is None else 0
 
 
-def load(model: base.BaseEstimator, learner: object) -> Imported:
-    if learner is not None:
-        raise ValueError(f"learner is for YDF and TF-DF models only, got {learner!r}.")
-    _check_supported(model)
+def load(model: base.BaseEstimator) -> Imported:
     trees = list(getattr(model, "estimators_", [model]))
-    forest = Forest.concatenate([_read_tree(estimator) for estimator in trees])
-    return Imported(forest, ScikitLearnSource(model, trees, forest))
+    forest = Forest.concatenate([read_tree(estimator) for estimator in trees])
+    return Imported(forest, ForestSource(model, trees, forest))
 
 
-class ScikitLearnSource(Source):
+class ForestSource(Source):
     dtype = "float64"
     bag_advice = (
         " Before release 1.8, scikit-learn can send a training row with missing values to another "
@@ -110,15 +82,14 @@ class ScikitLearnSource(Source):
     def __init__(
         self, model: base.BaseEstimator, trees: list[tree.DecisionTreeRegressor], forest: Forest
     ) -> None:
-        super().__init__(forest, _schema(model), Aggregation(), _training_rows(model, trees))
+        super().__init__(forest, schema_of(model), _training_rows(model, trees))
         self._model, self._trees = model, trees
         self.leaves_hold_means = model.criterion != "absolute_error" and model.monotonic_cst is None
         if type(model).__module__.startswith("sklearnex"):
             # It counts draws and not rows, and puts thresholds on training values themselves.
             self.stray_rate = 0.45
         else:
-            counts = [t.tree_.n_node_samples[t.tree_.children_left < 0] for t in trees]
-            self.least_leaf_rows = np.concatenate(counts, dtype=np.uint32, casting="unsafe")
+            self.least_leaf_rows = leaf_rows(trees)
 
     def candidate_bags(self, rows: int) -> Iterator[Iterable[np.ndarray]]:
         if not getattr(self._model, "bootstrap", False):
@@ -129,7 +100,7 @@ class ScikitLearnSource(Source):
 
     def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
         model = base.clone(self._model)
-        if isinstance(model, _FORESTS):
+        if isinstance(model, FORESTS):
             size = model.max_samples
             if isinstance(size, numbers.Integral):
                 size = min(int(size), len(x))
@@ -137,7 +108,7 @@ class ScikitLearnSource(Source):
                 n_estimators=len(self._trees), max_samples=size, oob_score=False, verbose=0
             )
         model.fit(x, y[:, 0] if y.shape[1] == 1 else y, sample_weight=weights)
-        return Forest.concatenate([_read_tree(t) for t in getattr(model, "estimators_", [model])])
+        return Forest.concatenate([read_tree(t) for t in getattr(model, "estimators_", [model])])
 
     def train_tree(
         self,
@@ -148,4 +119,4 @@ class ScikitLearnSource(Source):
         weights: np.ndarray | None,
     ) -> Forest:
         total = draws if weights is None else draws * weights
-        return _read_tree(base.clone(self._trees[tree]).fit(x, y, sample_weight=total))
+        return read_tree(base.clone(self._trees[tree]).fit(x, y, sample_weight=total))

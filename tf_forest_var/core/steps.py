@@ -1,0 +1,140 @@
+"""Step functions, which stand between the encoded columns and the float32 walk.
+
+Trees only ask on which side of their thresholds a value lies. So its rank among them takes it to
+the same leaves, whatever its own precision.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from tf_forest_var.core.schema import CATEGORY_BASE
+
+LOWEST_KEY = np.iinfo(np.int64).min
+
+
+def above(values: np.ndarray | float) -> np.ndarray:
+    """x > value is x >= this. Nothing lies above infinity, hence NaN."""
+    return np.where(values == np.inf, np.nan, np.nextafter(values, np.inf))
+
+
+def rounded_up(values: np.ndarray, dtype: type | str) -> np.ndarray:
+    """For an x of `dtype`, x >= value is x >= this."""
+    with np.errstate(over="ignore"):
+        nearest = values.astype(dtype)
+        return np.where(
+            nearest < values, np.nextafter(nearest, nearest.dtype.type(np.inf)), nearest
+        )
+
+
+def ordered(values: np.ndarray) -> np.ndarray:
+    """Maps floats to integers of their size, in the same order."""
+    bits = values.view(f"i{values.itemsize}")
+    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def from_ordered(keys: np.ndarray, dtype: type | str) -> np.ndarray:
+    return ordered(keys.astype(f"i{np.dtype(dtype).itemsize}")).view(dtype)
+
+
+def as_code(numbers: np.ndarray) -> np.ndarray:
+    """Floats in the order of the numbers, whose low bits are those numbers."""
+    return (np.float32(CATEGORY_BASE).view(np.int32) + numbers).astype(np.int32).view(np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    """A function of one encoded column."""
+
+    column: int
+    edges: np.ndarray  # float64, never falling
+    values: np.ndarray  # float32: below the first edge, and then from each edge on
+    missing: float = np.nan  # Its value for NaN.
+
+    @classmethod
+    def of_ranges(
+        cls, column: int, starts: np.ndarray, ends: np.ndarray, values: np.ndarray, other: float
+    ) -> "Steps":
+        """Has each value from its start to just before its end, and `other` between them."""
+        by_edge = np.append(other, np.c_[values, np.full(len(values), other)])
+        return cls(column, np.c_[starts, ends].ravel().astype(float), by_edge.astype(np.float32))
+
+    @classmethod
+    def of_codes(cls, column: int, values: np.ndarray) -> "Steps":
+        """Has a value for each code of a column of categories."""
+        edges = as_code(np.arange(1, len(values))).astype(float)
+        return cls(column, edges, values.astype(np.float32))
+
+    def __call__(self, x: np.ndarray | float) -> np.ndarray:
+        found = self.values[np.searchsorted(self.edges, x, side="right")]
+        return np.where(np.isnan(x), np.float32(self.missing), found)
+
+    def after(self, first: "Steps") -> "Steps":
+        return Steps(first.column, first.edges, self(first.values), float(self(first.missing)))
+
+    def missing_within(self, start: float, end: float) -> "Steps":
+        """Takes the values from `start` to just before `end` for missing ones."""
+        edges = np.union1d(self.edges, [start, end])
+        values = np.where((start <= edges) & (edges < end), np.float32(self.missing), self(edges))
+        return Steps(self.column, edges, np.append(self.values[:1], values), self.missing)
+
+    def simplified(self) -> "Steps":
+        """The same function, without the edges at which nothing changes."""
+        edges = np.unique(self.edges)
+        values = np.append(self.values[:1], self(edges))
+        changes = np.diff(values.view(np.int32)) != 0
+        return Steps(self.column, edges[changes], values[np.append(True, changes)], self.missing)
+
+
+@dataclasses.dataclass(frozen=True)
+class StepTable:
+    """One function for each column that the trees read, as the engines take them.
+
+    A function's first edge is the key of NaN, and its second the next key up.
+    """
+
+    layout: np.ndarray  # [functions, 2] int64: the encoded column, and the number of edges
+    edges: np.ndarray  # int64 keys
+    values: np.ndarray  # float32: from each edge up to the next
+
+    @classmethod
+    def of(cls, functions: Sequence[Steps], dtype: str) -> "StepTable":
+        functions = [function.simplified() for function in functions]
+
+        def keys(function: Steps) -> np.ndarray:
+            edges = rounded_up(function.edges, dtype)
+            edges[edges == 0] = -0.0
+            return np.concatenate([[LOWEST_KEY, LOWEST_KEY + 1], ordered(edges)], dtype=np.int64)
+
+        return cls(
+            np.array([[f.column, len(f.edges) + 2] for f in functions], np.int64),
+            np.concatenate([keys(function) for function in functions]),
+            np.concatenate([np.append(np.float32(f.missing), f.values) for f in functions]),
+        )
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.layout[:, 1].cumsum() - self.layout[:, 1]
+
+    def thresholds_of(self, function: int, dtype: str) -> np.ndarray:
+        start = self.starts[function]
+        return from_ordered(self.edges[start + 2 : start + self.layout[function, 1]], dtype)
+
+    def codes_per_function(self) -> np.ndarray:
+        highest = np.fmax.reduceat(self.values, self.starts).astype(float) - CATEGORY_BASE
+        return np.nan_to_num(highest + 1).clip(0, CATEGORY_BASE).astype(int)
+
+    def validate(self, columns: int) -> None:
+        kinds = [(part.dtype, part.ndim) for part in (self.layout, self.edges, self.values)]
+        if kinds != [(np.int64, 2), (np.int64, 1), (np.float32, 1)]:
+            raise ValueError("the step functions have the wrong types")
+        column, count = self.layout.T
+        is_whole = count.min() >= 2 and count.sum(dtype=object) == len(self.edges) == len(
+            self.values
+        )
+        if not is_whole or column.min() < 0 or column.max() >= columns:
+            raise ValueError("the step functions do not fit their layout")
+        falls = 1 + np.flatnonzero(self.edges[1:] < self.edges[:-1])
+        if np.any(self.edges[self.starts] != LOWEST_KEY) or np.any(falls != self.starts[1:]):
+            raise ValueError("the step functions have edges out of order")

@@ -1,0 +1,45 @@
+"""Imports LightGBM's models: wrappers, boosters and files. Only refitting needs LightGBM."""
+
+import os
+from pathlib import Path
+
+from tf_forest_var.sources.base import Imported, refuse_learner
+from tf_forest_var.sources.boosters.columns import Columns
+from tf_forest_var.sources.boosters.trees import refuse_offsets, refuse_task, reporting_damage
+from tf_forest_var.sources.lightgbm.categories import categories_by_column
+from tf_forest_var.sources.lightgbm.source import LightGbmSource
+from tf_forest_var.sources.lightgbm.text import ModelText
+from tf_forest_var.util.extras import import_extra
+
+
+def _text_of(model: object) -> str:
+    """Up to the best iteration, where there is one, as `predict` has it."""
+    if isinstance(model, str | os.PathLike):
+        return Path(model).read_text("utf-8", "surrogateescape")
+    lightgbm = import_extra("lightgbm", "lightgbm")
+    if isinstance(model, lightgbm.LGBMClassifier | lightgbm.LGBMRanker):
+        kind = "a classifier" if isinstance(model, lightgbm.LGBMClassifier) else "a ranking model"
+        raise refuse_task(f"{kind} ({type(model).__name__})")
+    if isinstance(model, lightgbm.LGBMModel):
+        if not model.__sklearn_is_fitted__():
+            raise ValueError(f"model is not fitted ({type(model).__name__}). Call its fit first.")
+        model = model.booster_
+    if not isinstance(model, lightgbm.Booster):
+        raise TypeError(f"model must be an LGBMRegressor or a Booster, got {type(model).__name__}.")
+    return model.model_to_string()
+
+
+def load(model: object, learner: object) -> Imported:
+    refuse_learner(learner)
+    text, objective = _text_of(model), getattr(model, "objective", None)
+    with reporting_damage("LightGBM"):
+        parsed = ModelText.parse(text)
+        forest, names = parsed.forest(), parsed.names
+        if parsed.has_offsets():
+            raise refuse_offsets("init_score")
+        has_names = names != [f"Column_{number}" for number in range(len(names))]
+        columns = Columns.of(names if has_names else len(names), categories_by_column(parsed))
+        columns = columns.with_schema(dtype="float64")
+        forest = columns.feeding(forest)
+        source = LightGbmSource(parsed, forest, columns, objective if callable(objective) else None)
+    return Imported(forest, source)

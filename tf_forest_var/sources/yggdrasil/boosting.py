@@ -1,0 +1,52 @@
+"""Refits YDF's gradient boosted trees."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tf_forest_var.core.forest import Forest
+from tf_forest_var.core.schema import Schema
+from tf_forest_var.sources.yggdrasil.library import ydf
+from tf_forest_var.sources.yggdrasil.settings import Hyperparameters, Settings, shape_of_trees
+from tf_forest_var.sources.yggdrasil.trainer import Trainer
+
+
+def _shrinkages(node: ydf.tree.AbstractNode) -> list[float]:
+    """Under squared error, a split's score gives the gap between its sides before shrinkage."""
+    if node.is_leaf:
+        return []
+    sides = node.neg_child, node.pos_child
+    if not all(side.is_leaf for side in sides):
+        return [value for side in sides for value in _shrinkages(side)]
+    low, high = (side.value for side in sides)
+    balance = low.num_examples * high.num_examples / (low.num_examples + high.num_examples) ** 2
+    return [abs(high.value - low.value) * (balance / node.condition.score) ** 0.5]
+
+
+def _seen_in(model: ydf.GradientBoostedTreesModel, forest: Forest) -> Hyperparameters:
+    """What the trees show, and otherwise YDF's defaults."""
+    seen = shape_of_trees(forest)
+    if forest.aggregation.link == "log":
+        return seen | {"loss": "POISSON"}
+    shrinkages = _shrinkages(model.get_tree(0).root) if forest.leaf_weights.all() else []
+    return seen | {"shrinkage": min(float(f"{np.median(shrinkages or 0.1):.3g}"), 1)}
+
+
+class BoostedSource(Trainer):
+    def __init__(
+        self,
+        model: ydf.GradientBoostedTreesModel,
+        forest: Forest,
+        spec_columns: Sequence[int],
+        schema: Schema,
+        settings: Settings | None,
+    ) -> None:
+        super().__init__(forest, schema, model.data_spec().created_num_rows)
+        self._take_columns(model, spec_columns)
+        self.knows_settings = settings is not None
+        self.least_leaf_rows = self.leaf_weights
+        arguments = settings.arguments if settings else _seen_in(model, forest)
+        self._arguments = {**arguments, "num_trees": len(forest.roots), "early_stopping": "NONE"}
+
+    def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
+        return self._train(ydf.GradientBoostedTreesLearner, self._arguments, x, y, weights)
