@@ -53,7 +53,7 @@ def peers(untrained, train, fit, check, new, threads):
     cross = CrossConformalRegressor(untrained, 0.9, cv=folds).fit_conformalize(*train)
     parts = np.array_split(new, len(new) // 200 + 1)
     bounds = [np.concatenate([cross.predict_interval(part)[1][:, :, 0] for part in parts])]
-    quantiles = ConformalizedQuantileRegressor(clone(untrained).set_params(objective="quantile"))
+    quantiles = ConformalizedQuantileRegressor(clone(untrained).set_params(objective="quantile", alpha=0.5))
     bounds.append(quantiles.fit(*fit).conformalize(*check).predict_interval(new)[1][:, :, 0])
     cat = catboost.CatBoostRegressor(
         loss_function="RMSEWithUncertainty", thread_count=threads, allow_writing_files=False

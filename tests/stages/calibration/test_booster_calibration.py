@@ -196,7 +196,7 @@ def test_settings_that_a_model_has_lost_are_read_from_its_trees_or_asked_for(tmp
     data = samples.with_label({"x": x}, y)
     for readable, others in (
         (True, {}),
-        (False, {"use_hessian_gain": True}),
+        (False, {"subsample": 0.05}),
     ):
         learner = samples.ydf_learner(
             ydf.GradientBoostedTreesLearner, num_trees=15, shrinkage=0.25, **others

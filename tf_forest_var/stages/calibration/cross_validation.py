@@ -84,7 +84,8 @@ def residuals(
         found = Residuals(
             Evidence.concatenate(parts), None, np.zeros_like(noise), noise, len(order)
         )
-    if likeness.is_worse(tested.y, engine.predict(tested.x), found.to_fit.mean):
+    # Under guessed settings, a worse booster may be just another one.
+    if not checks_on_all and likeness.is_worse(tested.y, engine.predict(tested.x), found.to_fit.mean):
         return None
     likeness.require_alike(engine, copy, source, train, found.to_fit.residual)
     return found
