@@ -53,12 +53,14 @@ def peers(untrained, train, fit, check, new, threads):
     cross = CrossConformalRegressor(untrained, 0.9, cv=folds).fit_conformalize(*train)
     parts = np.array_split(new, len(new) // 200 + 1)
     bounds = [np.concatenate([cross.predict_interval(part)[1][:, :, 0] for part in parts])]
-    quantiles = ConformalizedQuantileRegressor(clone(untrained).set_params(objective="quantile", alpha=0.5))
+    quantiles = ConformalizedQuantileRegressor(
+        clone(untrained).set_params(objective="quantile", alpha=0.5)
+    )
     bounds.append(quantiles.fit(*fit).conformalize(*check).predict_interval(new)[1][:, :, 0])
     cat = catboost.CatBoostRegressor(
         loss_function="RMSEWithUncertainty", thread_count=threads, allow_writing_files=False
     )
-    cat.fit(*fit, eval_set=check, early_stopping_rounds=100, verbose=False)
+    cat.fit(*fit, eval_set=tuple(check), early_stopping_rounds=100, verbose=False)
     trees = {"iterations": cat.best_iteration_ + 1, "learning_rate": cat.learning_rate_}
     cat = catboost.CatBoostRegressor(**cat.get_params() | trees).fit(*train, verbose=False)
     mean, variance = cat.predict(new).T

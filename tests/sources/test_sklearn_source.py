@@ -68,7 +68,8 @@ def test_a_threshold_of_zero_tells_zeros_from_subnormals():
         (ensemble.RandomForestRegressor(), False, "not fitted"),
         (tree.DecisionTreeRegressor(), False, "not fitted"),
         (linear_model.Ridge(), True, "got Ridge"),
-        (pipeline.make_pipeline(tree.DecisionTreeRegressor()), True, r"model\[-1\]"),
+        (pipeline.make_pipeline(tree.DecisionTreeRegressor()), False, "not fitted"),
+        (ensemble.BaggingRegressor(linear_model.Ridge()), True, "must bag single trees"),
         (None, False, "LeafVariance"),
     ],
 )

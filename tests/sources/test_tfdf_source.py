@@ -174,3 +174,19 @@ def test_set_features_work_through_leaf_variance_in_one_graph():
     layer.adapt(leaves, y)
     in_one_graph = tf.function(lambda x: layer(model.call_get_leaves(x)))
     reference.assert_outputs_close(in_one_graph(x), reference.outputs(leaves, y, leaves), 1e-5)
+
+
+def test_one_regression_head_of_a_multi_task_model():
+    x, y = features(200)
+    labels = {"price": y, "sold": x.pop("new"), "days": y**2}
+    kinds = dict.fromkeys(labels, tfdf.keras.Task.REGRESSION) | {
+        "sold": tfdf.keras.Task.CLASSIFICATION
+    }
+    tasks = [tfdf.keras.MultiTaskItem(label, task) for label, task in kinds.items()]
+    model = tfdf.keras.RandomForestModel(multitask=tasks, num_trees=4, verbose=0)
+    model.fit(dataset(x, labels))
+    layer = tfv.ForestVariance(model, head="days").adapt(x, labels["days"])
+    np.testing.assert_allclose(layer(x)["mean"], model(x)["days"][:, 0], 1e-5)
+    for head in (None, "sold"):
+        with pytest.raises(ValueError, match=r"head must name one of .*\['price', 'days'\]"):
+            tfv.ForestVariance(model, head=head)

@@ -24,6 +24,8 @@ class Aggregation:
 
     is_sum: bool = False
     link: str = "identity"
+    # Of a sum: each target has a forest of its own, as large as the others and in their order.
+    forest_per_target: bool = False
 
     def __post_init__(self) -> None:
         if self.link not in _INVERSE_LINKS:

@@ -22,9 +22,10 @@ class Ensemble:
     steps: StepTable | None  # None where the trees read the encoded columns themselves.
     aggregation: Aggregation
     training_rows: int  # As far as the model shows; 0 where it does not.
+    origin: str = ""  # The kind of model that it came from, for people to read.
 
     @classmethod
-    def of(cls, forest: Forest, schema: Schema, training_rows: int) -> "Ensemble":
+    def of(cls, forest: Forest, schema: Schema, training_rows: int, origin: str = "") -> "Ensemble":
         if not np.isfinite(forest.leaf_values).all():
             raise ValueError("model has a leaf whose value is not finite.")
         return cls(
@@ -34,11 +35,22 @@ class Ensemble:
             StepTable.of(forest.steps, schema.dtype) if forest.steps else None,
             forest.aggregation,
             training_rows,
+            origin,
         )
 
     @property
     def targets(self) -> int:
         return self.leaf_values.shape[1]
+
+    @property
+    def has_variances(self) -> bool:
+        """Whether each target has trees that each predict it, in its own units."""
+        aggregation = self.aggregation
+        is_averaged = not aggregation.is_sum or aggregation.forest_per_target
+        return is_averaged and not self.schema.transforms
+
+    def walked_codes(self) -> np.ndarray:
+        return self.steps.codes_per_function() if self.steps else self.schema.codes_per_column()
 
     @functools.cached_property
     def fingerprint(self) -> int:

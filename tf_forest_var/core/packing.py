@@ -91,11 +91,14 @@ def pack(forest: Forest, num_columns: int, *, wide: bool = False) -> PackedFores
     payload[is_leaf] = (leaves_before[:-1] - leaf_offsets[tree_of_node])[is_leaf]
     kind = np.zeros(count, np.uint32)
     pool = _Pool()
+    packed_sets: dict[int, tuple[Kind, int]] = {}
     for node, flags in forest.category_sets.items():
-        bitmap = _bitmap(flags)
-        small = len(bitmap) == 1
-        kind[node] = Kind.SMALL_SET if small else Kind.LARGE_SET
-        payload[node] = bitmap[0] if small else pool.add(bitmap)
+        if id(flags) not in packed_sets:  # Many nodes may share one array.
+            bitmap = _bitmap(flags)
+            is_small = len(bitmap) == 1
+            entry = (Kind.SMALL_SET, bitmap[0]) if is_small else (Kind.LARGE_SET, pool.add(bitmap))
+            packed_sets[id(flags)] = entry
+        kind[node], payload[node] = packed_sets[id(flags)]
     for node, projection in forest.projections.items():
         kind[node] = Kind.OBLIQUE
         payload[node] = pool.add(_projection_words(projection, payload[node], slot_of))

@@ -80,5 +80,7 @@ def with_inputs(forest: Forest, inputs: Mapping[int, Steps]) -> Forest:
 
 
 def with_missing_range(forest: Forest, columns: set[int], start: float, end: float) -> Forest:
-    steps = (s.missing_within(start, end) if s.column in columns else s for s in forest.steps)
+    steps = (
+        s.with_range(start, end, s.missing) if s.column in columns else s for s in forest.steps
+    )
     return dataclasses.replace(forest, steps=tuple(steps))

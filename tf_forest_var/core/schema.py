@@ -8,6 +8,7 @@ from typing import TypedDict
 import numpy as np
 
 from tf_forest_var.core import limits
+from tf_forest_var.core.target_transform import Step, TargetTransform, Transforms
 
 # Category c is encoded as the float 2^23 + c, whose low bits the walkers read as c.
 CATEGORY_BASE = 2**23
@@ -24,6 +25,8 @@ class StoredSchema(TypedDict):
     dtype: str
     absent_is_missing: bool
     coded: list[str]
+    weight: str | None
+    transforms: list[list[Step]]
 
 
 def word_of(value: object) -> bytes | None:
@@ -83,6 +86,8 @@ class Schema:
     absent_is_missing: bool = False  # Of the cells that a sparse matrix leaves out. Otherwise 0.
     # Features whose numbers stand for categories, the names of which the model has not kept.
     coded: tuple[str, ...] = ()
+    weight: str | None = None  # The column of the training weights, as `label` is that of y.
+    transforms: Transforms = ()  # Of y.
 
     def __post_init__(self) -> None:
         limits.check_limit("features", self.num_columns, limits.MAX_COLUMNS)
@@ -128,6 +133,8 @@ class Schema:
             dtype=self.dtype,
             absent_is_missing=self.absent_is_missing,
             coded=list(self.coded),
+            weight=self.weight,
+            transforms=[list(t.steps) for t in self.transforms],
         )
 
     @classmethod
@@ -154,4 +161,6 @@ class Schema:
             stored["dtype"],
             bool(stored["absent_is_missing"]),
             tuple(stored["coded"]),
+            stored["weight"],
+            tuple(TargetTransform(tuple(map(Step._make, steps))) for steps in stored["transforms"]),
         )

@@ -12,6 +12,7 @@ import numpy as np
 from tf_forest_var.core.schema import CATEGORY_BASE
 
 LOWEST_KEY = np.iinfo(np.int64).min
+REFUSED = -np.inf  # A function's value where the model itself raises an error.
 
 
 def above(values: np.ndarray | float) -> np.ndarray:
@@ -26,6 +27,16 @@ def rounded_up(values: np.ndarray, dtype: type | str) -> np.ndarray:
         return np.where(
             nearest < values, np.nextafter(nearest, nearest.dtype.type(np.inf)), nearest
         )
+
+
+def least_that_rounds_up_to(values: np.ndarray) -> np.ndarray:
+    """For a float64 x, float32(x) >= value is x >= this."""
+    with np.errstate(over="ignore"):
+        upper = rounded_up(values, np.float32)
+        ends = np.array([np.nextafter(upper, np.float32(-np.inf)), upper], float)
+        middle = ends.clip(-(2.0**128), 2.0**128).mean(axis=0)
+        least = np.where(middle.astype(np.float32) >= upper, middle, above(middle))
+    return np.where(upper == -np.inf, -np.inf, least)
 
 
 def ordered(values: np.ndarray) -> np.ndarray:
@@ -73,11 +84,15 @@ class Steps:
     def after(self, first: "Steps") -> "Steps":
         return Steps(first.column, first.edges, self(first.values), float(self(first.missing)))
 
-    def missing_within(self, start: float, end: float) -> "Steps":
-        """Takes the values from `start` to just before `end` for missing ones."""
+    def with_range(self, start: float, end: float, value: float) -> "Steps":
+        """Has this value from `start` to just before `end`."""
         edges = np.union1d(self.edges, [start, end])
-        values = np.where((start <= edges) & (edges < end), np.float32(self.missing), self(edges))
+        values = np.where((start <= edges) & (edges < end), np.float32(value), self(edges))
         return Steps(self.column, edges, np.append(self.values[:1], values), self.missing)
+
+    def of_float32(self) -> "Steps":
+        """This function of a float64 value that is first rounded to float32."""
+        return dataclasses.replace(self, edges=least_that_rounds_up_to(self.edges))
 
     def simplified(self) -> "Steps":
         """The same function, without the edges at which nothing changes."""

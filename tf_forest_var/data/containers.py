@@ -1,5 +1,7 @@
 """Brings the containers that users hold into a few known ones."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -13,7 +15,18 @@ def as_table(inputs: Features) -> Features:
     """Brings other containers with named columns into one of the two that are matched by name."""
     if isinstance(inputs, np.ndarray) and inputs.dtype.names:
         return {name: inputs[name] for name in inputs.dtype.names}
-    if not isinstance(inputs, pd.DataFrame) and hasattr(inputs, "to_pandas"):  # Arrow, Polars
+    if scipy.sparse.issparse(inputs):
+        return scipy.sparse.csr_array(inputs)
+    if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], Mapping):
+        return pd.DataFrame(inputs)
+    if hasattr(inputs, "iter_columns"):  # Polars, whose own conversion would need Arrow.
+        return pd.DataFrame(
+            {
+                column.name: list(cells) if (cells := column.to_numpy()).ndim > 1 else cells
+                for column in inputs.iter_columns()
+            }
+        )
+    if not isinstance(inputs, pd.DataFrame) and hasattr(inputs, "to_pandas"):  # Arrow
         return inputs.to_pandas()
     return inputs
 

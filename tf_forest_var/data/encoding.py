@@ -8,6 +8,7 @@ import pandas as pd
 import tensorflow as tf
 
 from tf_forest_var.core.schema import Feature, Schema
+from tf_forest_var.core.target_transform import Transforms
 from tf_forest_var.data import host_columns, tensor_columns
 from tf_forest_var.data.containers import as_matrix, as_table
 from tf_forest_var.util.types import Array, Features, Values
@@ -24,6 +25,8 @@ class Encoder(Protocol):
     columns: int
     absent: float  # What the cells that a sparse matrix leaves out stand for.
     label: str | None  # The column of a table that holds y, where the model names one.
+    weight: str | None
+    transforms: Transforms  # Of y.
 
     @property
     def tables(self) -> list[tf.Module]:
@@ -38,6 +41,7 @@ class Encoder(Protocol):
 class FeatureEncoder:
     def __init__(self, schema: Schema) -> None:
         self.schema, self.columns, self.label = schema, schema.num_columns, schema.label
+        self.weight, self.transforms = schema.weight, schema.transforms
         self.absent = np.nan if schema.absent_is_missing else 0.0
         self._dtype = tf.as_dtype(schema.dtype)
         takes_matrix = schema.has_order and schema.is_numerical
@@ -86,6 +90,10 @@ class FeatureEncoder:
                     f"without names. Pass a matrix of {schema.num_columns} columns."
                 )
             inputs = inputs[schema.names[0]]
+        # Such names are places in a matrix, which may have columns of several kinds.
+        are_places = self._matrix_shape is None and all(map(str.isdecimal, schema.names))
+        if are_places and (matrix := host_columns.as_array("x", inputs)).ndim == 2:
+            return self._from_named({str(place): cells for place, cells in enumerate(matrix.T)})
         if len(schema.features) == 1:
             return self._join([self._encode("x", 0, inputs)])
         if not schema.has_order:

@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 import tensorflow as tf
 
+from tf_forest_var.core.target_transform import Transforms
 from tf_forest_var.data import tensor_columns
 from tf_forest_var.data.containers import as_matrix
 from tf_forest_var.util import checks
@@ -17,6 +18,8 @@ _USUAL_TREES = 256  # Sizes batches before the number of trees is known.
 class LeafIdEncoder:
     absent = 0.0
     label: str | None = None
+    weight: str | None = None
+    transforms: Transforms = ()
 
     def __init__(self, leaves_per_tree: np.ndarray) -> None:
         """With one number for all trees, any number of trees is taken."""

@@ -8,6 +8,7 @@ import pandas as pd
 import scipy.sparse
 import tensorflow as tf
 
+from tf_forest_var.core.target_transform import to_model_scale
 from tf_forest_var.data.containers import as_dense, as_table
 from tf_forest_var.data.encoding import Encoder
 from tf_forest_var.data.host_columns import as_numbers
@@ -21,15 +22,23 @@ _VALUES_PER_BATCH = 1 << 24
 @dataclasses.dataclass(frozen=True)
 class Rows:
     x: tf.Tensor  # Encoded.
-    y: np.ndarray  # [rows, targets]
+    y: np.ndarray  # [rows, targets], on the scale of the trees
     weights: np.ndarray | None
+    untransformed: np.ndarray | None = None  # y as it was given, if that is another scale.
+
+    @property
+    def given_y(self) -> np.ndarray:
+        return self.y if self.untransformed is None else self.untransformed
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, part: slice | np.ndarray) -> "Rows":
         x = self.x[part] if isinstance(part, slice) else tf.gather(self.x, part)
-        return Rows(x, self.y[part], None if self.weights is None else self.weights[part])
+        weights, given = (
+            None if a is None else a[part] for a in (self.weights, self.untransformed)
+        )
+        return Rows(x, self.y[part], weights, given)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -42,6 +51,7 @@ class Rows:
             tf.concat([part.x for part in parts], 0),
             np.concatenate([part.y for part in parts]),
             np.concatenate(weights) if weights else None,
+            None if parts[0].untransformed is None else np.concatenate([p.given_y for p in parts]),
         )
 
 
@@ -90,6 +100,9 @@ def read_weights(weights: Values | None, rows: int, first_row: int = 0) -> np.nd
 def dataset_elements(dataset: tf.data.Dataset, encoder: Encoder) -> Iterator[tuple]:
     """Yields `(x, y)` or `(x, y, weight)` in large batches."""
     spec = dataset.element_spec
+    if isinstance(spec, Mapping) and encoder.label in spec and isinstance(dataset, tf.data.Dataset):
+        dataset = dataset.map(lambda columns: (columns, columns[encoder.label]))
+        spec = dataset.element_spec
     if not isinstance(spec, tuple) or len(spec) not in (2, 3):
         raise ValueError(f"The dataset x must yield (x, y) or (x, y, weight), got {spec}.")
     if isinstance(dataset, tf.distribute.DistributedDataset):
@@ -116,6 +129,13 @@ def label_column(encoder: Encoder, x: Features) -> Values:
     raise ValueError("y is needed, unless x is a dataset of (x, y) or has the label column.")
 
 
+def weights_for(encoder: Encoder, x: Features, given: Values | None) -> Values | None:
+    """Those given, or else x's column of the name that the model's training weights had."""
+    if given is None and isinstance(x, pd.DataFrame | Mapping) and encoder.weight:
+        return x.get(encoder.weight)
+    return given
+
+
 @dataclasses.dataclass(frozen=True)
 class Labelled:
     """The `x`, `y` and `sample_weight` of a call, not yet read."""
@@ -130,8 +150,17 @@ class Labelled:
         for rows in read(encoder):
             if targets not in (None, found := rows.y.shape[1]):
                 raise ValueError(f"y must have the model's {targets} targets, got {found}.")
-            if len(rows):
+            if len(rows) and encoder.transforms:
+                yield Rows(
+                    rows.x, to_model_scale(encoder.transforms, rows.y, "y"), rows.weights, rows.y
+                )
+            elif len(rows):
                 yield rows
+
+    def has_own_weights(self) -> bool:
+        """Whether weights were passed, rather than found among the features."""
+        spec = getattr(self.x, "element_spec", ())
+        return self.weights is not None or (isinstance(spec, tuple) and len(spec) == 3)
 
     def in_memory(self, encoder: Encoder, targets: int | None) -> Rows:
         return Rows.concatenate(list(self.batches(encoder, targets)))
@@ -157,7 +186,9 @@ class Labelled:
         seen = 0
         for features, targets, *weight in dataset_elements(self.x, encoder):
             rows = len(encoded := encoder(features))
-            row_weights = read_weights(weight[0] if weight else None, rows, seen)
+            row_weights = read_weights(
+                weights_for(encoder, features, (*weight, None)[0]), rows, seen
+            )
             yield Rows(encoded, read_targets(targets, rows, seen), row_weights)
             seen += rows
 
@@ -169,7 +200,11 @@ class Labelled:
         else:
             whole, step = encoder(x), rows_per_batch(encoder.columns)
             rows, pieces = len(whole), (whole[i : i + step] for i in range(0, len(whole), step))
-        y, weights, seen = read_targets(labels, rows), read_weights(self.weights, rows), 0
+        y, weights, seen = (
+            read_targets(labels, rows),
+            read_weights(weights_for(encoder, x, self.weights), rows),
+            0,
+        )
         for piece in pieces:
             part = slice(seen, seen := seen + len(piece))
             yield Rows(piece, y[part], None if weights is None else weights[part])

@@ -1,12 +1,14 @@
 """Counts, picks and joins the rows of tables, and keeps their kind of container."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
+import tensorflow as tf
 
-from tf_forest_var.util.types import Features
+from tf_forest_var.data.containers import as_table
+from tf_forest_var.util.types import Examples, Features
 
 
 def num_rows(x: Features) -> int:
@@ -31,3 +33,32 @@ def concatenate(parts: Sequence[Features]) -> Features:
         if hasattr(parts[0], "iloc")
         else np.concatenate([np.asarray(part) for part in parts])
     )
+
+
+def first_row(x: Examples) -> pd.DataFrame | None:
+    """With the dtypes that x has. None for an x that is no table, which its reader will refuse."""
+    if isinstance(x, tf.data.Dataset):
+        element = next(x.take(1).as_numpy_iterator(), None)
+        x = element[0] if isinstance(element, tuple) else element
+    x = as_table(x)
+    if isinstance(x, Mapping):
+        x = pd.DataFrame({name: pd.Series(np.ravel(cells)[:1]) for name, cells in x.items()})
+    elif scipy.sparse.issparse(x):
+        x = scipy.sparse.csr_array(x)[:1].toarray()
+    elif isinstance(x, tf.Tensor):
+        x = x[:1].numpy()
+    if isinstance(x, np.ndarray | pd.DataFrame) and np.size(x) and np.ndim(x) in (1, 2):
+        return pd.DataFrame(np.atleast_2d(x)[:1]) if isinstance(x, np.ndarray) else x.iloc[:1]
+    return None
+
+
+def in_batches(x: Features, rows: int) -> Iterator[Features]:
+    """Without copying, and leaves it to the encoder to refuse an x that has no rows to count."""
+    columns = list(x.values()) if isinstance(x, Mapping) else [x]
+    lengths = {next(iter(getattr(column, "shape", ())), None) for column in columns}
+    if len(lengths) != 1 or (count := lengths.pop()) is None or count <= rows:
+        yield x
+        return
+    for start in range(0, count, rows):
+        parts = [getattr(column, "iloc", column)[start : start + rows] for column in columns]
+        yield dict(zip(x, parts, strict=True)) if isinstance(x, Mapping) else parts[0]

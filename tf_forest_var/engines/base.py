@@ -13,6 +13,7 @@ from tf_forest_var.core.aggregation import Aggregation
 from tf_forest_var.core.ensemble import Ensemble
 from tf_forest_var.core.leaf_table import EXACT
 from tf_forest_var.core.moments import Moments
+from tf_forest_var.core.target_transform import TargetTransform, Transforms
 from tf_forest_var.data.encoding import Encoder
 from tf_forest_var.data.sketch import Grid
 from tf_forest_var.engines.row_blocks import map_row_blocks
@@ -80,6 +81,7 @@ class Engine(abc.ABC):
         self.ensemble = ensemble  # None where the leaves are given.
         self.aggregation = ensemble.aggregation if ensemble else Aggregation()
         self.is_sum = self.aggregation.is_sum
+        self.has_variances = ensemble is None or ensemble.has_variances
         # What a SavedModel of a graph that uses this engine must hold.
         self.resources: list[tf.Module | tf.Variable] = list(encoder.tables)
 
@@ -139,6 +141,10 @@ class Engine(abc.ABC):
         """For work that holds a rows x trees matrix."""
         return map_row_blocks(work, x, max(64, (1 << 17) // self.num_trees))
 
+    def stepped(self, x: tf.Tensor) -> tf.Tensor:
+        """The matrix that the trees read."""
+        return x
+
     @abc.abstractmethod
     def leaves(self, x: tf.Tensor, trees: range) -> tf.Tensor:
         """`[rows, trees]` int32, numbered within each tree."""
@@ -156,11 +162,30 @@ class Engine(abc.ABC):
         return moments_by_leaf(self.leaves(x, trees), np.diff(self.offsets_of(trees)), y, weights)
 
     def summarise(self, x: tf.Tensor, table: Array, targets: int, dtype: tf.DType) -> Summary:
-        """Its `mean` is the model's prediction. Under a link it is in float64."""
+        """Its `mean` is the prediction, before any inverse of y's transform. It may be float64."""
+        if self.aggregation.forest_per_target and targets > 1:
+            return self._per_forest(self._over_trees(x, table, targets, tf.float64), targets)
         if self.aggregation.link == "identity":
             return self._over_trees(x, table, targets, dtype)
         summary = self._over_trees(x, table, targets, tf.float64)
         return summary._replace(mean=self.aggregation.prediction(summary.mean))
+
+    def _per_forest(self, summary: Summary, forests: int) -> Summary:
+        """Takes out the variance that the other targets' trees add with their constants."""
+        values = self.trees.leaf_values
+        shift = summary.mean - np.append(values[-1, :-1], values[0, -1])
+        between = tf.nn.relu((summary.between_variance - (forests - 1) * shift**2) / forests)
+        return summary._replace(
+            between_variance=between, variance=summary.within_variance + between
+        )
+
+    def target_of_leaves(self, trees: range) -> np.ndarray:
+        """Where each target has a forest of its own."""
+        forest = np.array(trees) * self.trees.targets // self.num_trees
+        return np.repeat(forest, np.diff(self.offsets_of(trees)))
+
+    def transforms(self, targets: int) -> Transforms:
+        return self.encoder.transforms or (TargetTransform(),) * targets
 
     def _over_trees(self, x: tf.Tensor, table: Array, targets: int, dtype: tf.DType) -> Summary:
         table = tf.convert_to_tensor(table)

@@ -11,6 +11,7 @@ from tf_forest_var.core.moments import Moments
 from tf_forest_var.core.packed_forest import PackedForest
 from tf_forest_var.data.encoding import FeatureEncoder
 from tf_forest_var.engines.base import Engine, Summary, TableReader, weight_sets
+from tf_forest_var.engines.refusals import Refusals
 from tf_forest_var.util.types import Array
 from tf_forest_var.util.variables import new_variable, outside_any_scope
 
@@ -41,6 +42,7 @@ class NativeEngine(Engine):
         shared = dataclasses.replace(ensemble, packed=PackedForest(np.asarray(self._words.tensor)))
         encoder = outside_any_scope(lambda: FeatureEncoder(ensemble.schema))
         super().__init__(encoder, shared.packed.leaf_offsets, shared)
+        self._refusals = Refusals(shared)
         self.resources = [self._words.variable, *self.resources, *(s.variable for s in self._steps)]
 
     def reset_variables(self) -> None:
@@ -48,7 +50,9 @@ class NativeEngine(Engine):
             fixed.variable.assign(fixed.tensor)
 
     def stepped(self, x: tf.Tensor) -> tf.Tensor:
-        return native.ops.tfv_steps(x, *(s.read() for s in self._steps)) if self._steps else x
+        if not self._steps:
+            return x
+        return self._refusals.checked(x, native.ops.tfv_steps(x, *(s.read() for s in self._steps)))
 
     def leaves(self, x: tf.Tensor, trees: range) -> tf.Tensor:
         return walk_to_leaves(self.stepped(x), self._words.read(), trees)

@@ -7,6 +7,7 @@ from tf_forest_var.core.packed_forest import PackedForest
 from tf_forest_var.engines.base import Engine, TableReader
 from tf_forest_var.engines.portable_steps import PortableSteps
 from tf_forest_var.engines.portable_walk import PortableWalker
+from tf_forest_var.engines.refusals import Refusals
 from tf_forest_var.util.variables import outside_any_scope
 
 
@@ -21,7 +22,7 @@ class PortableEngine(Engine):
         self.resources += [self._steps] if self._steps else []
 
     def stepped(self, x: tf.Tensor) -> tf.Tensor:
-        return self._steps(x) if self._steps else x
+        return Refusals(self.trees).checked(x, self._steps(x)) if self._steps else x
 
     def _new_walker(self, packed: PackedForest) -> PortableWalker:
         self.resources.append(walker := outside_any_scope(lambda: PortableWalker(packed)))

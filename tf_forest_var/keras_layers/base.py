@@ -1,14 +1,20 @@
 """What ForestVariance and LeafVariance share."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tf_forest_var.data.rows import Labelled
+from tf_forest_var.data.tables import first_row
 from tf_forest_var.engines.base import Engine
+from tf_forest_var.engines.native_ops import NativeEngine
+from tf_forest_var.keras_layers import files
 from tf_forest_var.keras_layers.saving import (
     Outline,
     Tracked,
@@ -21,6 +27,7 @@ from tf_forest_var.model.distribution import Distribution
 from tf_forest_var.model.estimator import Estimator
 from tf_forest_var.model.header import FORMAT_VERSION, check_version
 from tf_forest_var.model.outputs import check_possible
+from tf_forest_var.model.prediction_table import prediction_table
 from tf_forest_var.model.predictor import Predictor
 from tf_forest_var.sources.base import Source
 from tf_forest_var.stages import calibration
@@ -107,7 +114,7 @@ class VarianceLayer(Layer):
         Example:
             >>> layer.adapt(x_train, y_train)(x_new)["variance"]
         """
-        with checks.value_errors():
+        with checks.value_errors(), self._prepared_for(x):
             options = {"in_bag": in_bag, **stages}
             self.estimator.adapt(Labelled(x, y, sample_weight), options, verbose)
         return self
@@ -131,7 +138,7 @@ class VarianceLayer(Layer):
         Example:
             >>> layer.adapt(x_january, y_january).update(x_february, y_february)
         """
-        with checks.value_errors():
+        with checks.value_errors(), self._prepared_for(x):
             self.estimator.update(Labelled(x, y, sample_weight), verbose)
         return self
 
@@ -225,6 +232,45 @@ class VarianceLayer(Layer):
         """
         return Distribution(self._predictor(), x, self._output_dtype)
 
+    def predict(self, x: Examples) -> pd.DataFrame:
+        """Computes the layer's outputs in bounded batches, as a table.
+
+        Args:
+            x: Features as the layer takes them, or a `tf.data.Dataset` of batches of them.
+
+        Returns:
+            A column for each output, with the index of `x` if that has one. Each quantile has its
+            own column, such as `quantile_0.1`. Several targets add `_0`, `_1`, and so on.
+
+        Example:
+            >>> houses.join(layer.predict(houses)[["lower", "upper"]])
+        """
+        with checks.value_errors():
+            predictor = self.estimator.predictor()
+            return prediction_table(predictor, x, self.settings.outputs, self._output_dtype)
+
+    def compute_output_shape(self, input_shape: object) -> dict[str, tuple[int | None, ...]]:
+        """The shape of each output, given that of a matrix or of each feature."""
+        shape = (
+            next(iter(input_shape.values())) if isinstance(input_shape, Mapping) else input_shape
+        )
+        outline = self._outline or Outline(self.estimator.state.current().output_shapes())
+        rows = tf.TensorShape(shape).as_list()[0]
+        return {key: (rows, *outline.shapes[key]) for key in self._keys()}
+
+    def __repr__(self) -> str:
+        parts = [repr(self.name)]
+        if estimator := getattr(self, "_estimator", None):
+            engine, stages = estimator.engine, [s.name for s in estimator.state.current().stages]
+            parts += [engine.ensemble.origin] if engine.ensemble else []
+            parts += [
+                f"{engine.num_trees:,} trees",
+                f"{engine.num_leaves:,} leaves",
+                f"stages={stages}",
+            ]
+            parts += [repr(self.calibration)] if self.calibration else []
+        return f"<{type(self).__name__} {', '.join(parts)}>"
+
     def _keys(self) -> Sequence[str]:
         if self._outline:
             return self.settings.outputs or list(self._outline.shapes)
@@ -288,11 +334,33 @@ class VarianceLayer(Layer):
         self.estimator.state.replace(stored.tables(self.estimator.context))
         self._outline = None
 
+    def _arguments(self) -> Config:
+        config = {"name": self.name, "trainable": self.trainable, **vars(self.settings)}
+        return config | {"outputs": self.settings.outputs and list(self.settings.outputs)}
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Writes the layer to one file, which `tfv.load` reads without the source library.
+
+        Args:
+            path: Of the file, which is replaced if it exists.
+
+        Example:
+            >>> layer.save("price.tfv")
+        """
+        kind = next(c for c in type(self).__mro__ if c.__module__.startswith("tf_forest_var."))
+        config = {"class": f"{kind.__module__}.{kind.__name__}", "arguments": self._arguments()}
+        estimator = self.estimator
+        files.write(path, config, storage.as_blobs(estimator.context, estimator.state.current()))
+
+    @classmethod
+    def from_stored(cls: type[Self], arguments: Config, stored: storage.Stored) -> Self:
+        layer = cls._without_state(arguments)
+        layer._load(stored)
+        return layer
+
     def get_config(self) -> Config:
         """Returns the whole layer as JSON values, so that `from_config` needs nothing else."""
-        config = {"name": self.name, "trainable": self.trainable, **vars(self.settings)}
-        config["outputs"] = self.settings.outputs and list(self.settings.outputs)
-        config["format_version"] = FORMAT_VERSION
+        config = self._arguments() | {"format_version": FORMAT_VERSION}
         statistics = self.estimator.state.current()
         if is_writing_keras_file():
             return config | {"output_shapes": statistics.output_shapes()}
@@ -309,12 +377,42 @@ class VarianceLayer(Layer):
         arguments: Config = dict(config)
         check_version(version := arguments.pop("format_version", None))
         shapes, state = arguments.pop("output_shapes", None), arguments.pop("state", None)
-        layer = cls._without_state(arguments)
         if shapes is None:
-            layer._load(storage.Stored.in_text(state, version))
-        else:
-            layer._outline = Outline(shapes)
+            return cls.from_stored(arguments, storage.Stored.in_text(state, version))
+        layer = cls._without_state(arguments)
+        layer._outline = Outline(shapes)
         return layer
+
+    def __deepcopy__(self: Self, memo: dict[int, object]) -> Self:
+        """Shares what never changes: the trees, the source model and the present tables."""
+        context, layer = self.estimator.context, self._without_state(self._arguments())
+        if context.engine.ensemble:
+            layer._attach(NativeEngine(context.engine.ensemble), context.source)
+        layer.estimator.state.replace(self.estimator.state.current().tensors)
+        return layer
+
+    @contextlib.contextmanager
+    def _prepared_for(self, x: Examples) -> Iterator[None]:
+        """A pipeline rounds otherwise on float32, which only its first rows can show."""
+        before, imported = (self.estimator, self.tracked), None
+        source = self.estimator.context.source
+        is_first = not self.estimator.state.current().stages
+        if source and source.depends_on_dtypes and is_first and (row := first_row(x)) is not None:
+            # Bad rows get the encoder's message, and not scikit-learn's.
+            self.estimator.engine.leaves(
+                self.estimator.engine.encoder(row.to_numpy() if row.columns.dtype == int else row),
+                range(1),
+            )
+            imported = source.for_example(row)
+        if imported:
+            self._attach(
+                NativeEngine(imported.ensemble(self.estimator.engine.trees.origin)), imported.source
+            )
+        try:
+            yield
+        except BaseException:
+            self._estimator, self.tracked = before
+            raise
 
     def __reduce__(self: Self) -> tuple[Callable[[Config], Self], tuple[Config]]:
         return type(self).from_config, (self.get_config(),)

@@ -1,5 +1,6 @@
 """The layer that walks a trained model."""
 
+import os
 from collections.abc import Collection
 
 from tf_forest_var.engines.native_ops import NativeEngine
@@ -14,12 +15,16 @@ _TO_BE_LOADED = object()
 class ForestVarianceBody(VarianceLayer):
     """Gives a trained tree model's prediction, with its variance and prediction intervals.
 
-    Call `adapt` for the exact variances, and then `calibrate` for intervals. Calling the layer
+    Call `adapt` on the training set, and then `calibrate` for prediction intervals.
+    Calling the layer
     gives a dict of all the outputs that are ready.
 
     Args:
-        model: A YDF, TF-DF or scikit-learn regression forest, or a saved TF-DF directory.
-        learner: The YDF learner that trained it, whose settings the model does not keep.
+        model: A regression forest or booster of scikit-learn, LightGBM, XGBoost, YDF or TF-DF, a
+            pipeline or search around one, or the path of a saved one.
+        learner: What trained a model that does not keep its settings: the YDF learner, or for an
+            XGBoost file an XGBRegressor or a dict of parameters.
+        head: The label of one regression task of a multi-task TF-DF model.
         ddof: A leaf's variance is its sum of squared deviations over (weight − ddof).
         shrinkage: Pulls each leaf's variance toward its tree's pooled one, by this many rows.
         outputs: The keys to compute. By default, all that are available.
@@ -37,6 +42,7 @@ class ForestVarianceBody(VarianceLayer):
         model: object,
         *,
         learner: object = None,
+        head: str | None = None,
         ddof: float = 0,
         shrinkage: float = 0.0,
         outputs: str | Collection[str] | None = None,
@@ -47,9 +53,14 @@ class ForestVarianceBody(VarianceLayer):
         if model is _TO_BE_LOADED:
             super().__init__(settings, "float64", **kwargs)
             return
-        imported = import_model(model, learner)
+        imported = import_model(model, learner, head)
+        origin = (
+            os.path.basename(model)
+            if isinstance(model, str | os.PathLike)
+            else type(model).__name__
+        )
         super().__init__(settings, imported.source.dtype, **kwargs)
-        self._attach(NativeEngine(imported.ensemble()), imported.source)
+        self._attach(NativeEngine(imported.ensemble(origin)), imported.source)
 
     @classmethod
     def _without_state(cls: type[Self], config: Config) -> Self:

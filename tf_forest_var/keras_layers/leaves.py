@@ -42,6 +42,5 @@ class LeafVarianceBody(VarianceLayer):
         self._num_leaves: np.ndarray = engine.leaves_per_tree
         self._attach(engine)
 
-    def get_config(self) -> Config:
-        """Returns the whole layer as JSON values, so that `from_config` needs nothing else."""
-        return super().get_config() | {"num_leaves": self._num_leaves.tolist()}
+    def _arguments(self) -> Config:
+        return super()._arguments() | {"num_leaves": self._num_leaves.tolist()}

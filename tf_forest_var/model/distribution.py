@@ -43,6 +43,7 @@ class Distribution:
     def __init__(self, predictor: Predictor, x: Features, dtype: tf.DType) -> None:
         predictor.statistics.available(["lower"])
         self._targets, self._dtype = predictor.statistics.targets, dtype
+        self._transforms = predictor.engine.transforms(self._targets)
         self._is_whole = has_distribution(predictor)
         self._coverage = Record.from_flat(predictor.statistics["calibration_record"]).coverage
         self._record = predictor.tables.tensor("calibration_record")
@@ -105,7 +106,7 @@ class Distribution:
         points, rank = self._points("levels", levels)
         is_bad = ~((points > 0) & (points < 1))
         points = self._unless(is_bad, "levels must lie strictly between 0 and 1", points)
-        values = served.quantiles(self._targets, rank >= 2)(*self._rows, self._record, points)
+        values = served.quantiles(self._transforms, rank >= 2)(*self._rows, self._record, points)
         return self._shaped(values, points, rank)
 
     def cdf(self, thresholds: float | Values) -> tf.Tensor:
@@ -121,7 +122,7 @@ class Distribution:
         points, rank = self._points("thresholds", thresholds)
         points = self._unless(tf.math.is_nan(points), "thresholds must be numbers", points)
         by_row = points if rank >= 2 else tf.tile(points, [self._count, 1, 1])
-        values = served.cdf(self._targets)(*self._rows, self._record, by_row)
+        values = served.cdf(self._transforms)(*self._rows, self._record, by_row)
         return self._shaped(values, points, rank)
 
     def interval(self, coverage: float) -> tuple[tf.Tensor, tf.Tensor]:
@@ -135,7 +136,7 @@ class Distribution:
         """
         coverage = checks.fraction("coverage", coverage)
         if coverage == self._coverage and not self._is_whole:
-            return tuple(served.outputs(self._targets, self._dtype)(*self._rows)[2:])
+            return tuple(served.outputs(self._transforms, self._dtype)(*self._rows)[2:])
         ends = self.quantile(interval_levels(coverage))
         lower, upper = (
             served.rounded_outward(ends[:, k], tf.constant(k == 1), self._dtype) for k in (0, 1)

@@ -98,9 +98,14 @@ class Estimator:
         engine, source = self.engine, self.context.source
         if engine.is_sum:
             raise ValueError(
-                f"{chosen[0]}=True does not apply to a boosted model: "
-                f"{_OPTIONS[chosen[0]].needs if chosen[0] in _OPTIONS else _IN_BAG_NEEDS}, and a "
-                "booster's trees each correct the ones before. Use calibrate for its error bars."
+                f"{chosen[0]}=True does not apply to a boosted or multi-output model: "
+                f"{_OPTIONS[chosen[0]].needs if chosen[0] in _OPTIONS else _IN_BAG_NEEDS}, and "
+                "such a model is the sum of its trees. Use calibrate for its error bars."
+            )
+        if chosen != ["in_bag"] and not engine.has_variances:
+            raise ValueError(
+                f"{chosen[-1]}=True does not apply to a model with a transformed target: its "
+                "variances would not be in y's units. Pass model.regressor_ with the transformed y."
             )
         if source is None:
             raise ValueError(
@@ -156,4 +161,7 @@ class Estimator:
                 rows = examples.sample(encoder, current.targets, most)
             else:
                 rows = examples.in_memory(encoder, current.targets)
-            self.state.replace(current.tensors | procedure.fit(context, current, rows, options))
+            self.state.replace(
+                current.tensors
+                | procedure.fit(context, current, rows, options, examples.has_own_weights())
+            )

@@ -17,6 +17,7 @@ from tf_forest_var.stages.calibration.curves import Curves
 from tf_forest_var.stages.calibration.levels import interval_levels
 from tf_forest_var.stages.calibration.provenance import Method
 from tf_forest_var.stages.calibration.record import Record
+from tf_forest_var.stages.calibration.smearing import Smearing
 from tf_forest_var.stages.calibration.support import Support
 from tf_forest_var.stages.exact import leaf_table, moments_of
 from tf_forest_var.util.types import Array
@@ -42,7 +43,13 @@ def from_checkpoint(variables: Arrays) -> dict[str, np.ndarray]:
 
 
 def schema(old: StoredSchema) -> StoredSchema:
-    return old | {"dtype": "float32", "absent_is_missing": False, "coded": []}
+    return old | {
+        "dtype": "float32",
+        "absent_is_missing": False,
+        "coded": [],
+        "weight": None,
+        "transforms": [],
+    }
 
 
 def header(words: np.ndarray, context: Context) -> np.ndarray:
@@ -64,6 +71,7 @@ def _curves(flat: np.ndarray) -> np.ndarray:
     return Curves(
         basis.Basis.of_knots(floor, origin, *knots),
         Support.unbounded(),
+        Smearing.none(),
         of_residuals=np.zeros(1),
         offset=np.zeros(1),
         bias_weight=np.ones(1),

@@ -29,6 +29,6 @@ def check_possible(engine: Engine, keys: Collection[str]) -> None:
         if key not in possible:
             check_selection([key])
             raise ValueError(
-                f"The output {key!r} needs a forest whose trees each predict y. This model has "
-                f"{list(possible)}."
+                f"The output {key!r} needs a forest whose trees each predict y in its own units. "
+                f"This model has {list(possible)}."
             )

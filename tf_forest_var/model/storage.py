@@ -27,7 +27,7 @@ _OF_THE_ENSEMBLE = (
     "leaf_values",
     "schema",
     "training_rows",
-    "aggregation",
+    "model",
     *_OF_THE_STEPS,
 )
 _STORED = [name for name, table in TABLES.items() if table.is_stored]
@@ -108,7 +108,7 @@ class Stored:
             if self._version == 1:
                 features = migration.schema(features)
             else:
-                aggregation = json.loads(self._read("aggregation").tobytes())
+                aggregation = json.loads(self._read("model").tobytes())
             schema, steps = Schema.from_json(features), None
             if set(_OF_THE_STEPS) & set(self._names) or schema.dtype != "float32":
                 steps = StepTable(*map(self._read, _OF_THE_STEPS))
@@ -118,8 +118,11 @@ class Stored:
             values = np.ascontiguousarray(self._read("leaf_values"))
             shape = (packed.leaf_offsets[-1], None)
             _check_table("leaf_values", values, Table(np.float64, 2), shape)
+            if len(schema.transforms) not in (0, values.shape[1]):
+                raise ValueError("it has not one transform for each target")
             rows = int(self._read("training_rows"))
-            return Ensemble(packed, values, schema, steps, Aggregation(**aggregation), rows)
+            origin = str(aggregation.pop("origin", "forest"))
+            return Ensemble(packed, values, schema, steps, Aggregation(**aggregation), rows, origin)
 
     def tables(self, context: Context) -> dict[str, Array]:
         """All of a layer's tables, once they are known to be whole and this layer's."""
@@ -178,7 +181,7 @@ def as_list(context: Context, statistics: Statistics) -> list[np.ndarray]:
     return [Header.of(context).words(), *(np.array(stored.get(name, [])) for name in _STORED)]
 
 
-def _as_json(value: object) -> np.ndarray:
+def as_json(value: object) -> np.ndarray:
     return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
@@ -190,9 +193,9 @@ def as_blobs(context: Context, statistics: Statistics) -> Iterator[tuple[str, np
         parts = (
             ensemble.packed.words,
             ensemble.leaf_values,
-            _as_json(ensemble.schema.to_json()),
+            as_json(ensemble.schema.to_json()),
             np.array(ensemble.training_rows),
-            _as_json(vars(ensemble.aggregation)),
+            as_json(vars(ensemble.aggregation) | {"origin": ensemble.origin}),
             *(vars(ensemble.steps).values() if ensemble.steps else ()),
         )
         arrays |= zip(_OF_THE_ENSEMBLE, parts, strict=False)

@@ -15,6 +15,7 @@ from tf_forest_var.data.rows import (
     label_column,
     read_targets,
     read_weights,
+    weights_for,
 )
 from tf_forest_var.keras_layers.base import VarianceLayer
 from tf_forest_var.model.distribution import has_distribution
@@ -90,9 +91,12 @@ def _batches(
 ) -> Iterator[tuple]:
     encoder = layer.estimator.engine.encoder
     if not is_dataset(x):
-        yield (table := as_table(x)), label_column(encoder, table) if y is None else y, weights
+        table = as_table(x)
+        truth = label_column(encoder, table) if y is None else y
+        yield table, truth, weights_for(encoder, table, weights)
     elif y is None and weights is None:
-        yield from ((*batch, None)[:3] for batch in dataset_elements(x, encoder))
+        for features, truth, *weight in dataset_elements(x, encoder):
+            yield features, truth, weights_for(encoder, features, (*weight, None)[0])
     else:
         raise ValueError("With a dataset as x, y and sample_weight come from its elements.")
 

@@ -57,7 +57,11 @@ def _engine_of(model: object) -> NativeEngine | None:
         ensemble = import_model(model).ensemble()
     except (TypeError, ValueError):  # Any estimator will do; only forests show their trees.
         return None
-    return None if ensemble.aggregation.is_sum else NativeEngine(ensemble)
+    return (
+        NativeEngine(ensemble)
+        if ensemble.has_variances and not ensemble.aggregation.is_sum
+        else None
+    )
 
 
 def _predict(model: object, x: Features, shape: tuple[int, ...]) -> _Prediction:

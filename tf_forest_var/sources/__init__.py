@@ -3,6 +3,8 @@
 import importlib
 import os
 
+import tensorflow as tf
+
 from tf_forest_var.sources.base import Imported
 
 # Each module has `load(model, learner)`. It is imported on first use, so that users need only the
@@ -18,7 +20,8 @@ _MODULE_OF_FIRST_BYTES = {b"tree": "lightgbm", b"{": "xgboost"}
 
 def _module_for_path(path: str) -> str:
     if not os.path.isfile(path):
-        return "tfdf"
+        names = tf.io.gfile.listdir(path) if tf.io.gfile.isdir(path) else []
+        return "yggdrasil" if any(name.endswith("data_spec.pb") for name in names) else "tfdf"
     with open(path, "rb") as file:
         start = file.read(4)
     for first_bytes, module in _MODULE_OF_FIRST_BYTES.items():
@@ -39,11 +42,14 @@ def _module_for(model: object) -> str | None:
     return next((name for key, name in _MODULE_OF_PACKAGE.items() if key in packages), None)
 
 
-def import_model(model: object, learner: object = None) -> Imported:
+def import_model(model: object, learner: object = None, head: str | None = None) -> Imported:
     if (module := _module_for(model)) is None:
         raise TypeError(
             "model must be a trained tree model of scikit-learn, LightGBM, XGBoost, YDF or TF-DF, "
             f"or the path of a saved one, got {type(model).__name__}. For any other forest whose "
             "trees are averaged, pass its leaf indices to LeafVariance."
         )
-    return importlib.import_module(f"{__name__}.{module}").load(model, learner)
+    if head is not None and module != "tfdf":
+        raise ValueError(f"head is for multi-task TF-DF models only, got {head!r}.")
+    arguments = (model, learner) if head is None else (model, learner, head)
+    return importlib.import_module(f"{__name__}.{module}").load(*arguments)

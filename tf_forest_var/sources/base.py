@@ -3,13 +3,16 @@
 import abc
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from tf_forest_var.core.ensemble import Ensemble
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.schema import Schema
+
+Table: TypeAlias = np.ndarray | pd.DataFrame  # As scikit-learn passes it from step to step.
 
 
 class Source(abc.ABC):
@@ -18,6 +21,7 @@ class Source(abc.ABC):
     dtype: str  # Of the model's own predictions.
     leaves_hold_means = True
     knows_settings = True  # Otherwise `refit` goes by what the trees show.
+    depends_on_dtypes = False  # See `for_example`.
     knows_size = True  # Otherwise `training_rows` is an estimate, from the trees' subsamples.
     settings_advice = "Pass learner= to ForestVariance"
     # What else can keep the bags from matching, besides the rows themselves.
@@ -50,6 +54,17 @@ class Source(abc.ABC):
     def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
         """Trains a whole model with the settings of this one, on encoded rows."""
 
+    def fit_like(self, x: Table, y: np.ndarray, weights: np.ndarray | None) -> object:
+        """The same in scikit-learn's terms, for a model that is part of another.
+
+        It takes x and y as the model's own `fit` does, and returns a fitted estimator.
+        """
+        raise TypeError("model must be made of scikit-learn estimators.")
+
+    def for_example(self, example: pd.DataFrame) -> "Imported | None":
+        """Imports the model again, if a row with these dtypes makes it compute otherwise."""
+        return None
+
 
 def refuse_learner(learner: object) -> None:
     if learner is not None:
@@ -60,6 +75,6 @@ class Imported(NamedTuple):
     forest: Forest
     source: Source
 
-    def ensemble(self) -> Ensemble:
+    def ensemble(self, origin: str = "") -> Ensemble:
         source = self.source
-        return Ensemble.of(self.forest, source.schema, source.training_rows)
+        return Ensemble.of(self.forest, source.schema, source.training_rows, origin)

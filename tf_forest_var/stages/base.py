@@ -60,6 +60,7 @@ class Batch:
     ) -> None:
         self.engine, self.x, self.tables, self.targets = engine, x, tables, targets
         self._walked = walked
+        self.transforms = engine.transforms(targets)
         # Without functools.cached_property, which in Python 3.11 locks out other threads.
         self._summary: Summary | None = None
 
@@ -91,7 +92,7 @@ class Stage(abc.ABC):
 
     def possible(self, engine: Engine) -> Sequence[str]:
         """Those of `outputs` that it can give for this kind of model."""
-        return () if engine.is_sum else self.outputs
+        return self.outputs if engine.has_variances and not engine.is_sum else ()
 
     def how_to_get(self, key: str) -> str:
         return self.fitted_by

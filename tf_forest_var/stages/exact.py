@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_forest_var.core.forest import tree_runs
 from tf_forest_var.core.leaf_table import EXACT
 from tf_forest_var.core.moments import Moments
+from tf_forest_var.core.target_transform import to_own_scale
 from tf_forest_var.engines.base import Engine
 from tf_forest_var.stages.base import Arrays, Batch, Context, Shape, Stage, Table
 from tf_forest_var.stages.shard import Record, Shard
@@ -36,6 +37,10 @@ def leaf_table(context: Context, moments: Moments) -> np.ndarray:
         else:
             prediction = part.mean_or(part.tree_means(offsets))
         variance = part.variance(offsets, context.ddof, context.shrinkage)
+        if engine.aggregation.forest_per_target:
+            variance *= moments.targets * (
+                engine.target_of_leaves(trees)[:, None] == range(moments.targets)
+            )
         table[leaves] = EXACT.join(prediction=prediction, variance=variance)
     return table
 
@@ -55,7 +60,7 @@ class Exact(Stage):
     }
 
     def possible(self, engine: Engine) -> Sequence[str]:
-        return self.outputs[:1] if engine.is_sum else self.outputs
+        return self.outputs if engine.has_variances else self.outputs[:1]
 
     def fit(self, context: Context, shard: Shard) -> dict[str, np.ndarray]:
         moments = shard.moments
@@ -79,6 +84,8 @@ class Exact(Stage):
         return {"leaf_table": leaf_table(context, moments_of(tables))}
 
     def compute(self, batch: Batch, keys: Collection[str], dtype: tf.DType) -> dict[str, tf.Tensor]:
+        if transforms := batch.engine.encoder.transforms:
+            return {"mean": tf.cast(to_own_scale(transforms, batch.summary().mean), dtype)}
         # The usual case is one op, with no cast after it.
         summary = batch.summary(dtype if dtype.size >= 4 else tf.float64)
         results = {

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from tf_forest_var.core import limits
 from tf_forest_var.core.leaf_table import EXACT
+from tf_forest_var.core.steps import REFUSED
 from tf_forest_var.data.rows import Rows, rows_per_batch
 from tf_forest_var.engines.base import Engine, centred
 from tf_forest_var.stages.base import Adaptation, AdaptOption, Arrays, Batch, Shape, Table
@@ -78,8 +79,11 @@ def _likely_queries(engine: Engine, rows: Rows) -> tf.Tensor:
     places = rng.integers(len(rows) - 1, size=count)
     start, end = (tf.gather(rows.x, neighbours[at]) for at in (places, places + 1))
     is_number = engine.trees.schema.codes_per_column() == 0
-    between = start + (end - start) * rng.random(start.shape, np.float32)
-    return tf.where(is_number & tf.math.is_finite(between), between, start)
+    between = start + (end - start) * rng.random(start.shape, np.float32).astype(start.dtype.name)
+    can_lie_between = is_number & tf.math.is_finite(between)
+    steps = engine.trees.steps
+    # A one-hot encoder of numbers may refuse those between them.
+    return start if steps and REFUSED in steps.values else tf.where(can_lie_between, between, start)
 
 
 def _prior_mean(deviations: np.ndarray, matrix: np.ndarray, noise: float, excess: float) -> float:

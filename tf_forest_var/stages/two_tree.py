@@ -55,7 +55,8 @@ def _train_second_trees(adaptation: Adaptation, mu: np.ndarray) -> dict[str, np.
     """`mu` is `[leaves, targets]`. Returns the tables of the stage."""
     engine, source, rows = adaptation.engine, adaptation.source, adaptation.rows
     bags = adaptation.bags if adaptation.in_bag else None
-    x = rows.x.numpy()  # A copy: scikit-learn needs it writable.
+    walked = engine.stepped(rows.x)
+    x = walked.numpy()  # A copy: scikit-learn needs it writable.
     weights = rows.weights if bags is None else bags.row_weights
     has_weight = np.ones(len(rows), bool) if weights is None else weights > 0
     squares = rows.y**2
@@ -86,8 +87,8 @@ def _train_second_trees(adaptation: Adaptation, mu: np.ndarray) -> dict[str, np.
                 trees.append(tree)
                 tally += Tally(0, left_out, 0)
                 bar.update()
-            words = pack(Forest.concatenate(trees[part.start :]), engine.encoder.columns).words
-            second_leaves = np.asarray(walk_to_leaves(rows.x, words, range(len(part)))).T
+            words = pack(Forest.concatenate(trees[part.start :]), x.shape[1]).words
+            second_leaves = np.asarray(walk_to_leaves(walked, words, range(len(part)))).T
             for index, first, second in zip(part, first_leaves, second_leaves, strict=True):
                 drawn = draws_of(index) > 0
                 tally += Tally(drawn.sum(), 0, rows_in_matching_leaves(first[drawn], second[drawn]))
@@ -96,7 +97,7 @@ def _train_second_trees(adaptation: Adaptation, mu: np.ndarray) -> dict[str, np.
     if not np.isfinite(joined.leaf_values).all():
         raise ValueError("y is too large for two_tree=True: y² / μ overflows. Rescale it.")
     return {
-        "second_forest": pack(joined, engine.encoder.columns).words,
+        "second_forest": pack(joined, x.shape[1]).words,
         "second_values": joined.leaf_values.astype(np.float64),
         "first_means": mu,
         "second_tally": tally,
@@ -122,7 +123,7 @@ class TwoTree(AdaptOption):
 
     def shapes(self, engine: Engine, targets: int, stored: Arrays) -> Mapping[str, Shape]:
         second = PackedForest(stored["second_forest"])
-        validate(second, engine.trees.schema.codes_per_column())
+        validate(second, engine.trees.walked_codes())
         if second.num_trees != engine.num_trees:
             raise ValueError(f"it has {second.num_trees} second trees for {engine.num_trees} trees")
         return {

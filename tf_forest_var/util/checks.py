@@ -40,7 +40,10 @@ def refuse_if(
     is_bad: tf.Tensor, template: str, *values: tf.Tensor
 ) -> contextlib.AbstractContextManager:
     """Raises, or in a graph gives a scope whose ops wait for the check. Values fill each `\\0`."""
-    message = tf.strings.format(template, values, placeholder="\0")
+    return refuse_with(is_bad, tf.strings.format(template, values, placeholder="\0"))
+
+
+def refuse_with(is_bad: tf.Tensor, message: tf.Tensor) -> contextlib.AbstractContextManager:
     if tf.executing_eagerly() and is_bad:
         raise ValueError(message.numpy().decode())
     return tf.control_dependencies([tf.Assert(~is_bad, [message])])

@@ -8,7 +8,7 @@ import numpy as np
 
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.schema import Schema
-from tf_forest_var.sources.base import Source
+from tf_forest_var.sources.base import Source, Table
 
 Derivatives = tuple[np.ndarray, np.ndarray]
 
@@ -24,6 +24,21 @@ def native_objective(
     """A wrapper's `objective(y, scores[, weights])`, as the library's own train takes it."""
     more = [weights] * (len(inspect.signature(objective).parameters) > 2)
     return lambda scores, dataset: objective(dataset.get_label(), scores, *more)
+
+
+class Regressor(Protocol):
+    """A library's scikit-learn wrapper."""
+
+    objective: object
+
+    def get_params(self) -> dict[str, object]: ...
+    def fit(self, x: Table, y: np.ndarray, **arguments: object) -> "Regressor": ...
+
+
+def like(wrapper: Regressor | None, **changes: object) -> Regressor:
+    if wrapper is None:
+        raise TypeError("model must be made of scikit-learn estimators, not of a plain Booster.")
+    return type(wrapper)(**wrapper.get_params() | changes)
 
 
 class BoosterSource(Source):

@@ -2,9 +2,11 @@
 
 import os
 from pathlib import Path
+from typing import cast
 
 from tf_forest_var.sources.base import Imported, refuse_learner
 from tf_forest_var.sources.boosters.columns import Columns
+from tf_forest_var.sources.boosters.source import Regressor
 from tf_forest_var.sources.boosters.trees import refuse_offsets, refuse_task, reporting_damage
 from tf_forest_var.sources.lightgbm.categories import categories_by_column
 from tf_forest_var.sources.lightgbm.source import LightGbmSource
@@ -31,7 +33,7 @@ def _text_of(model: object) -> str:
 
 def load(model: object, learner: object) -> Imported:
     refuse_learner(learner)
-    text, objective = _text_of(model), getattr(model, "objective", None)
+    text, wrapper = _text_of(model), cast(Regressor, model) if hasattr(model, "fit") else None
     with reporting_damage("LightGBM"):
         parsed = ModelText.parse(text)
         forest, names = parsed.forest(), parsed.names
@@ -41,5 +43,5 @@ def load(model: object, learner: object) -> Imported:
         columns = Columns.of(names if has_names else len(names), categories_by_column(parsed))
         columns = columns.with_schema(dtype="float64")
         forest = columns.feeding(forest)
-        source = LightGbmSource(parsed, forest, columns, objective if callable(objective) else None)
+        source = LightGbmSource(parsed, forest, columns, wrapper)
     return Imported(forest, source)

@@ -1,12 +1,11 @@
 """Trains LightGBM models again."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tf_forest_var.core.forest import Forest
+from tf_forest_var.sources.base import Table
 from tf_forest_var.sources.boosters.columns import Columns
-from tf_forest_var.sources.boosters.source import BoosterSource, native_objective
+from tf_forest_var.sources.boosters.source import BoosterSource, Regressor, like, native_objective
 from tf_forest_var.sources.lightgbm.text import ModelText
 from tf_forest_var.util.extras import import_extra
 
@@ -41,10 +40,10 @@ class LightGbmSource(BoosterSource):
     settings_advice = "Pass your own out-of-fold predictions="
 
     def __init__(
-        self, model: ModelText, forest: Forest, columns: Columns, objective: Callable | None
+        self, model: ModelText, forest: Forest, columns: Columns, wrapper: Regressor | None
     ) -> None:
-        """`objective` is a scikit-learn wrapper's own function, if it has one."""
-        given = model.parameters
+        given, self._wrapper = model.parameters, wrapper
+        objective = wrapper.objective if wrapper and callable(wrapper.objective) else None
         super().__init__(forest, columns.schema, _share_per_tree(given))
         self._columns, self._objective, self._rounds = columns, objective, len(model.trees)
         self._parameters: dict[str, object] = {k: given[k] for k in _VALUES.split() if given.get(k)}
@@ -69,3 +68,12 @@ class LightGbmSource(BoosterSource):
         )
         text = lightgbm.train(parameters, data, self._rounds).model_to_string()
         return self._columns.feeding(ModelText.parse(text).forest())
+
+    def fit_like(self, x: Table, y: np.ndarray, weights: np.ndarray | None) -> Regressor:
+        # These are the parameters' main names, which override any aliases.
+        model = like(
+            self._wrapper, num_iterations=self._rounds, early_stopping_round=0, verbosity=-1
+        )
+        has_same_columns = x.shape[1] == self.schema.num_columns
+        categorical = self._categorical if has_same_columns and self._categorical else "auto"
+        return model.fit(x, y, sample_weight=weights, categorical_feature=categorical)

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import base, dummy, ensemble
 
 from tf_forest_var.core.forest import Forest
-from tf_forest_var.sources.base import Imported
+from tf_forest_var.sources.base import Imported, Table
 from tf_forest_var.sources.boosters.source import BoosterSource
 from tf_forest_var.sources.scikit_learn.forests import leaf_rows, read_tree, schema_of
 
@@ -41,4 +41,7 @@ class _Source(BoosterSource):
         )
 
     def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
-        return _read(base.clone(self._untrained).fit(x, y[:, 0], sample_weight=weights))
+        return _read(self.fit_like(x, y[:, 0], weights))
+
+    def fit_like(self, x: Table, y: np.ndarray, weights: np.ndarray | None) -> base.BaseEstimator:
+        return base.clone(self._untrained).fit(x, y, sample_weight=weights)

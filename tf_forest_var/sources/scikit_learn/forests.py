@@ -1,6 +1,7 @@
-"""Imports scikit-learn's random forests, extra trees and single trees."""
+"""Imports scikit-learn's random forests, extra trees, bagged trees and single trees."""
 
 import copy
+import dataclasses
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,7 +11,7 @@ from sklearn import base, ensemble, tree
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.schema import Feature, Schema
 from tf_forest_var.core.steps import above, rounded_up
-from tf_forest_var.sources.base import Imported, Source
+from tf_forest_var.sources.base import Imported, Source, Table
 
 FORESTS = (ensemble.RandomForestRegressor, ensemble.ExtraTreesRegressor)
 
@@ -55,21 +56,13 @@ def _samples(
     return part.estimators_samples_
 
 
-def _training_rows(model: base.BaseEstimator, trees: list[tree.DecisionTreeRegressor]) -> int:
-    if not getattr(model, "bootstrap", False):
-        return int(trees[-1].tree_.n_node_samples[0])
-    try:
-        if model.max_samples is None:
-            return len(_samples(model, trees[-1:])[0])
-        return 1 + int(max(drawn.max() for drawn in _samples(model, trees)))
-    except Exception:  # Accelerated subclasses keep no record of their draws.
-        return round(trees[-1].tree_.weighted_n_node_samples[0]) if model.max_samples is None else 0
-
-
-def load(model: base.BaseEstimator) -> Imported:
-    trees = list(getattr(model, "estimators_", [model]))
-    forest = Forest.concatenate([read_tree(estimator) for estimator in trees])
-    return Imported(forest, ForestSource(model, trees, forest))
+def _read(model: base.BaseEstimator) -> Forest:
+    trees = [read_tree(estimator) for estimator in getattr(model, "estimators_", [model])]
+    # Each tree of a BaggingRegressor numbers its own sample of the features.
+    for place, columns in enumerate(getattr(model, "estimators_features_", ())):
+        column = columns[trees[place].column.clip(0)]
+        trees[place] = dataclasses.replace(trees[place], column=column)
+    return Forest.concatenate(trees)
 
 
 class ForestSource(Source):
@@ -82,14 +75,31 @@ class ForestSource(Source):
     def __init__(
         self, model: base.BaseEstimator, trees: list[tree.DecisionTreeRegressor], forest: Forest
     ) -> None:
-        super().__init__(forest, schema_of(model), _training_rows(model, trees))
         self._model, self._trees = model, trees
-        self.leaves_hold_means = model.criterion != "absolute_error" and model.monotonic_cst is None
+        super().__init__(forest, schema_of(model), self._training_rows())
+        self.leaves_hold_means = (
+            trees[0].criterion != "absolute_error" and trees[0].monotonic_cst is None
+        )
         if type(model).__module__.startswith("sklearnex"):
             # It counts draws and not rows, and puts thresholds on training values themselves.
             self.stray_rate = 0.45
         else:
             self.least_leaf_rows = leaf_rows(trees)
+
+    def _training_rows(self) -> int:
+        model, trees = self._model, self._trees
+        if not getattr(model, "bootstrap", False):
+            return int(trees[-1].tree_.n_node_samples[0])
+        try:
+            if model.max_samples is None:
+                return len(_samples(model, trees[-1:])[0])
+            return 1 + int(max(drawn.max() for drawn in _samples(model, trees)))
+        except Exception:  # Accelerated subclasses keep no record of their draws.
+            return (
+                round(trees[-1].tree_.weighted_n_node_samples[0])
+                if model.max_samples is None
+                else 0
+            )
 
     def candidate_bags(self, rows: int) -> Iterator[Iterable[np.ndarray]]:
         if not getattr(self._model, "bootstrap", False):
@@ -98,17 +108,19 @@ class ForestSource(Source):
             _samples(self._model, self._trees[:1])  # Raises now, if the model cannot give them.
             yield (_samples(self._model, [estimator])[0] for estimator in self._trees)
 
-    def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
+    def fit_like(self, x: Table, y: np.ndarray, weights: np.ndarray | None) -> base.BaseEstimator:
         model = base.clone(self._model)
-        if isinstance(model, FORESTS):
+        if hasattr(model, "n_estimators"):
             size = model.max_samples
             if isinstance(size, numbers.Integral):
-                size = min(int(size), len(x))
+                size = min(int(size), len(y))
             model.set_params(
                 n_estimators=len(self._trees), max_samples=size, oob_score=False, verbose=0
             )
-        model.fit(x, y[:, 0] if y.shape[1] == 1 else y, sample_weight=weights)
-        return Forest.concatenate([read_tree(t) for t in getattr(model, "estimators_", [model])])
+        return model.fit(x, y, sample_weight=weights)
+
+    def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
+        return _read(self.fit_like(x, y[:, 0] if y.shape[1] == 1 else y, weights))
 
     def train_tree(
         self,
@@ -119,4 +131,15 @@ class ForestSource(Source):
         weights: np.ndarray | None,
     ) -> Forest:
         total = draws if weights is None else draws * weights
-        return read_tree(base.clone(self._trees[tree]).fit(x, y, sample_weight=total))
+        untrained = base.clone(self._trees[tree])
+        if x.shape[1] != self._trees[tree].n_features_in_:
+            untrained.set_params(monotonic_cst=None)
+        return read_tree(untrained.fit(x, y, sample_weight=total))
+
+
+def load(model: base.BaseEstimator, kind: type[ForestSource] = ForestSource) -> Imported:
+    trees = list(getattr(model, "estimators_", [model]))
+    if not isinstance(trees[0], tree.DecisionTreeRegressor):
+        raise TypeError(f"model must bag single trees, got {type(trees[0]).__name__}.")
+    forest = _read(model)
+    return Imported(forest, kind(model, trees, forest))

@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.ranking import CategorySplits, ranked
 from tf_forest_var.core.steps import above
-from tf_forest_var.sources.base import Imported
+from tf_forest_var.sources.base import Imported, Table
 from tf_forest_var.sources.boosters.columns import Columns, are_numbers, places_among
 from tf_forest_var.sources.boosters.source import BoosterSource
 from tf_forest_var.sources.boosters.trees import Tree, bits_set, joined
@@ -76,18 +76,24 @@ class _Source(BoosterSource):
     ) -> None:
         set_aside = (model.validation_fraction or 0) * model.do_early_stopping_
         super().__init__(forest, columns.schema, 1 - set_aside)
-        constraints = model.monotonic_cst
-        if isinstance(constraints, dict):
-            constraints = [constraints.get(name, 0) for name in model.feature_names_in_]
-        self._columns = columns
-        self._untrained = base.clone(model).set_params(
-            max_iter=model.n_iter_,
-            early_stopping=False,
-            categorical_features=model.is_categorical_,
-            monotonic_cst=constraints,
-            verbose=0,
-        )
+        self._model, self._columns = model, columns
+
+    def _untrained(self, has_same_columns: bool) -> HistGradientBoostingRegressor:
+        model = self._model
+        untrained = base.clone(model).set_params(max_iter=model.n_iter_, early_stopping=False)
+        if has_same_columns:  # They may have lost their names and dtypes.
+            constraints = model.monotonic_cst
+            if isinstance(constraints, dict):
+                constraints = [constraints.get(name, 0) for name in model.feature_names_in_]
+            untrained.set_params(
+                categorical_features=model.is_categorical_, monotonic_cst=constraints
+            )
+        return untrained.set_params(verbose=0)
+
+    def fit_like(self, x: Table, y: np.ndarray, weights: np.ndarray | None) -> base.BaseEstimator:
+        has_same_columns = x.shape[1] == self._model.n_features_in_
+        return self._untrained(has_same_columns).fit(x, y, weights)
 
     def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
-        model = base.clone(self._untrained).fit(self._columns.matrix(x), y[:, 0], weights)
+        model = self.fit_like(self._columns.matrix(x), y[:, 0], weights)
         return self._columns.feeding(_columns(model).feeding(_read(model)))

@@ -34,8 +34,7 @@ class _Function:
         children = {child.local_name: child.node_id for child in objects.nodes[0].children}
         if attribute not in children:
             raise ValueError(
-                "model must be a trained TF-DF model itself, not one that contains it. For a YDF "
-                "model, pass what ydf.load_model returns."
+                "model must be a trained TF-DF model itself, not one that contains it."
             )
         # The first trace is that of training. Later ones may have extra columns.
         traces = objects.nodes[children[attribute]].function.concrete_functions

@@ -9,6 +9,7 @@ import numpy as np
 
 from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.boosters.columns import Columns
+from tf_forest_var.sources.boosters.source import Regressor
 from tf_forest_var.sources.boosters.trees import refuse_offsets, refuse_task, reporting_damage
 from tf_forest_var.sources.xgboost import settings
 from tf_forest_var.sources.xgboost.document import Document
@@ -21,7 +22,7 @@ class _Given(NamedTuple):
     config: str | None = None
     stops_at_best: bool | None = None  # A wrapper's predict does, and a Booster's does not.
     missing: float = np.nan
-    objective: object = None
+    wrapper: Regressor | None = None
 
 
 def _given(model: object) -> _Given:
@@ -36,7 +37,7 @@ def _given(model: object) -> _Given:
             raise ValueError(f"model is not fitted ({name}). Call its fit first.")
         missing = np.nan if model.missing is None else model.missing
         given = _given(model.get_booster())
-        return given._replace(stops_at_best=True, missing=missing, objective=model.objective)
+        return given._replace(stops_at_best=True, missing=missing, wrapper=model)
     if not isinstance(model, xgboost.Booster):
         raise TypeError(f"model must be an XGBRegressor or a Booster, got {name}.")
     try:
@@ -71,10 +72,12 @@ def load(model: object, learner: object) -> Imported:
         parameters = None if users is None else settings.of_user(document, users)
         if users is None and given.config:
             parameters = settings.of_config(document, given.config)
-            if parameters and callable(given.objective):
-                parameters["objective"] = given.objective
+            if parameters and given.wrapper and callable(given.wrapper.objective):
+                parameters["objective"] = given.wrapper.objective
             elif parameters and settings.had_offsets(document, parameters):
                 raise refuse_offsets(
                     "base_margin; for a custom objective in xgboost.train, pass it in learner="
                 )
-        return Imported(forest, XgboostSource(document, forest, columns, parameters, missing))
+        return Imported(
+            forest, XgboostSource(document, forest, columns, parameters, missing, given.wrapper)
+        )

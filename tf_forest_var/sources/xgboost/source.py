@@ -3,8 +3,9 @@
 import numpy as np
 
 from tf_forest_var.core.forest import Forest
+from tf_forest_var.sources.base import Table
 from tf_forest_var.sources.boosters.columns import Columns
-from tf_forest_var.sources.boosters.source import BoosterSource, native_objective
+from tf_forest_var.sources.boosters.source import BoosterSource, Regressor, like, native_objective
 from tf_forest_var.sources.xgboost.document import Document
 from tf_forest_var.sources.xgboost.settings import Parameters, seen_in
 from tf_forest_var.util.extras import import_extra
@@ -24,7 +25,9 @@ class XgboostSource(BoosterSource):
         columns: Columns,
         parameters: Parameters | None,
         missing: float,
+        wrapper: Regressor | None,
     ) -> None:
+        self._wrapper = wrapper
         self.knows_settings = parameters is not None
         self._parameters = parameters or seen_in(document, forest.depth)
         share = float(str(self._parameters.get("subsample", 1)))
@@ -53,3 +56,10 @@ class XgboostSource(BoosterSource):
         booster = xgboost.train(parameters, data, self._rounds, obj=custom)
         document = Document(bytes(booster.save_raw("ubj")), stop_at_best=False)
         return self._columns.feeding(document.forest(self._missing))
+
+    def fit_like(self, x: Table, y: np.ndarray, weights: np.ndarray | None) -> Regressor:
+        # In the random-forest wrapper, n_estimators counts the trees of its one round.
+        is_forest = isinstance(self._wrapper, import_extra("xgboost", "xgboost").XGBRFRegressor)
+        rounds = {} if is_forest else {"n_estimators": self._rounds}
+        model = like(self._wrapper, **rounds, early_stopping_rounds=None, callbacks=None)
+        return model.fit(x, y, sample_weight=weights)

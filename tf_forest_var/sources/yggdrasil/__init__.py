@@ -1,12 +1,14 @@
 """Imports YDF's random forests, boosters and CART, which also lie inside TF-DF models."""
 
+import dataclasses
+import os
 from collections.abc import Sequence
 
 from tf_forest_var.core.schema import Schema
 from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.yggdrasil.boosting import BoostedSource
 from tf_forest_var.sources.yggdrasil.features import Input, inputs_of, read_features
-from tf_forest_var.sources.yggdrasil.library import ydf
+from tf_forest_var.sources.yggdrasil.library import quiet, ydf
 from tf_forest_var.sources.yggdrasil.nodes import read_trees
 from tf_forest_var.sources.yggdrasil.settings import Settings
 from tf_forest_var.sources.yggdrasil.source import ForestSource
@@ -36,7 +38,9 @@ def read_model(
     model: ydf.GenericModel, inputs: Sequence[Input], schema: Schema, settings: Settings | None
 ) -> Imported:
     spec_columns = [index for given in inputs for index in given.spec_columns]
-    forest = read_trees(model, spec_columns, schema)
+    forest, weight = read_trees(model, spec_columns, schema)
+    if schema.label and weight:
+        schema = dataclasses.replace(schema, weight=weight)
     is_boosted = isinstance(model, ydf.GradientBoostedTreesModel)
     if settings and settings.is_boosted != is_boosted:
         raise TypeError(f"learner is of another kind than the model, a {type(model).__name__}.")
@@ -44,7 +48,10 @@ def read_model(
     return Imported(forest, kind(model, forest, spec_columns, schema, settings))
 
 
-def load(model: ydf.GenericModel, learner: object) -> Imported:
+def load(model: ydf.GenericModel | str | os.PathLike, learner: object) -> Imported:
+    if isinstance(model, str | os.PathLike):
+        with quiet():
+            model = ydf.load_model(os.fspath(model))
     check_supported(model)
     if model.metadata().framework == "TF Keras":
         raise ValueError(

@@ -81,8 +81,13 @@ def _link(is_leaf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return roots.astype(np.int32), children
 
 
-def read_trees(model: ydf.GenericModel, spec_columns: Sequence[int], schema: Schema) -> Forest:
-    """`spec_columns` has the data spec's column for each of the schema's."""
+def read_trees(
+    model: ydf.GenericModel, spec_columns: Sequence[int], schema: Schema
+) -> tuple[Forest, str | None]:
+    """`spec_columns` has the data spec's column for each of the schema's.
+
+    Also returns the name of the column of training weights, which only the saved form shows.
+    """
     with tempfile.TemporaryDirectory() as folder:
         model.save(folder)
         files = sorted(Path(folder).glob("nodes-*"))
@@ -90,6 +95,7 @@ def read_trees(model: ydf.GenericModel, spec_columns: Sequence[int], schema: Sch
         headers = [
             file.read_bytes() for file in Path(folder).glob("gradient_boosted_trees_header.pb")
         ]
+        (weights,) = _fields(tf.constant([Path(folder, "header.pb").read_bytes()]), {4: tf.string})
     if not passes:
         raise ValueError("model has no trees.")
     is_leaf, value, weight, missing, attribute, threshold, is_other, other_tests = map(
@@ -122,7 +128,9 @@ def read_trees(model: ydf.GenericModel, spec_columns: Sequence[int], schema: Sch
         category_sets={n: flags for n, flags in details.items() if isinstance(flags, np.ndarray)},
         projections={n: terms for n, terms in details.items() if isinstance(terms, Projection)},
     )
-    return _boosted(forest, headers[0]) if headers else forest
+    column = model.data_spec().columns[int(_fields(weights, {1: tf.int32})[0][0])]
+    name = column.name if weights[0] != b"" else None
+    return _boosted(forest, headers[0]) if headers else forest, name
 
 
 def _boosted(forest: Forest, header: bytes) -> Forest:

@@ -1,7 +1,7 @@
 """Trains YDF models on the encoded matrix."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from google.protobuf.message import Message
@@ -10,7 +10,7 @@ from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.schema import CATEGORY_BASE
 from tf_forest_var.sources.base import Source
 from tf_forest_var.sources.yggdrasil.features import enum_name
-from tf_forest_var.sources.yggdrasil.library import ydf
+from tf_forest_var.sources.yggdrasil.library import quiet, ydf
 from tf_forest_var.sources.yggdrasil.nodes import read_trees
 from tf_forest_var.sources.yggdrasil.settings import Hyperparameters
 
@@ -42,14 +42,8 @@ class Trainer(Source):
     def _take_columns(self, model: ydf.GenericModel, spec_columns: Sequence[int]) -> None:
         self._spec = _encoded_spec(model.data_spec(), [*spec_columns, model.label_col_idx()])
 
-    @contextlib.contextmanager
-    def quiet(self) -> Iterator[None]:
-        # Once for all threads: the level is global, and train(verbose=0) would race to restore it.
-        level = ydf.verbose(0)
-        try:
-            yield
-        finally:
-            ydf.verbose(level)
+    def quiet(self) -> contextlib.AbstractContextManager:
+        return quiet()
 
     def _train(
         self,
@@ -73,4 +67,4 @@ class Trainer(Source):
             data["w"] = weights.astype(np.float32)
         roles = {"label": "y", "weights": None if weights is None else "w"}
         model = kind(task=ydf.Task.REGRESSION, data_spec=spec, **roles, **arguments).train(data)
-        return read_trees(model, range(self.schema.num_columns), self.schema)
+        return read_trees(model, range(self.schema.num_columns), self.schema)[0]

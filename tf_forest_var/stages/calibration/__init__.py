@@ -9,13 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from tf_forest_var.core.leaf_table import EXACT
+from tf_forest_var.core.target_transform import FAR
 from tf_forest_var.engines.base import Engine
 from tf_forest_var.stages.base import Arrays, Batch, Context, Shape, Stage, Table
 from tf_forest_var.stages.calibration import served
 from tf_forest_var.stages.calibration.curves import Curves, num_parameters
 from tf_forest_var.stages.calibration.evidence import CALIBRATED
 from tf_forest_var.stages.calibration.record import Calibration, Record, levels_in
-from tf_forest_var.stages.calibration.support import FAR
 from tf_forest_var.util.types import Array
 
 _SERVED = ("calibrated_mean", "calibrated_variance", "lower", "upper")
@@ -34,7 +34,7 @@ class CalibrationStage(Stage):
 
     def possible(self, engine: Engine) -> Sequence[str]:
         # A forest's `variance` is the exact one.
-        return self.outputs if engine.is_sum else self.outputs[1:]
+        return self.outputs[1:] if engine.has_variances else self.outputs
 
     def ready(self, engine: Engine, tables: Arrays) -> Sequence[str]:
         has_levels = len(Record.from_flat(tables["calibration_record"]).quantiles)
@@ -88,14 +88,16 @@ class CalibrationStage(Stage):
         rows, targets = self.rows_of(batch), batch.targets
         results: dict[str, tf.Tensor] = {}
         if set(keys) - {"quantiles"}:
-            results.update(zip(_SERVED, served.outputs(targets, dtype)(*rows), strict=True))
+            results.update(
+                zip(_SERVED, served.outputs(batch.transforms, dtype)(*rows), strict=True)
+            )
         if "variance" in keys:
             results["variance"] = results["calibrated_variance"]
         if "quantiles" in keys:
             record = batch.tables.tensor("calibration_record")
             count = len(Record.from_flat(batch.tables.array("calibration_record")).quantiles)
             levels = levels_in(record)[2][:, None]
-            values = served.quantiles(targets, False)(*rows, record, levels[None])
+            values = served.quantiles(batch.transforms, False)(*rows, record, levels[None])
             is_upper = levels[:, 0] >= 0.5 if targets == 1 else levels >= 0.5
             shape = [None, count] if targets == 1 else [None, count, targets]
             results["quantiles"] = served.rounded_outward(

@@ -85,7 +85,9 @@ def residuals(
             Evidence.concatenate(parts), None, np.zeros_like(noise), noise, len(order)
         )
     # Under guessed settings, a worse booster may be just another one.
-    if not checks_on_all and likeness.is_worse(tested.y, engine.predict(tested.x), found.to_fit.mean):
+    if not checks_on_all and likeness.is_worse(
+        tested.y, engine.predict(tested.x), found.to_fit.mean
+    ):
         return None
     likeness.require_alike(engine, copy, source, train, found.to_fit.residual)
     return found

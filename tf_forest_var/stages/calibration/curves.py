@@ -15,12 +15,31 @@ import tensorflow as tf
 
 from tf_forest_var.stages.calibration.basis import FACTORS, SHAPE, Basis, evaluate
 from tf_forest_var.stages.calibration.evidence import Signals
+from tf_forest_var.stages.calibration.smearing import POINTS, Smearing
 from tf_forest_var.stages.calibration.support import CELLS, Support
 from tf_forest_var.util.types import Array
 
 CURVE_SIZE = SHAPE[0] * SHAPE[1]
 _MAIN_CURVES = 4
-_SIZES = (1, 1, FACTORS * 4, CELLS, CELLS, CELLS, 1, 1, 1, 1, 1, 1, 1, _MAIN_CURVES * CURVE_SIZE)
+_SIZES = (
+    1,
+    1,
+    FACTORS * 4,
+    CELLS,
+    CELLS,
+    CELLS,
+    1,
+    POINTS,
+    POINTS,
+    2,
+    1,
+    1,
+    1,
+    1,
+    1,
+    1,
+    _MAIN_CURVES * CURVE_SIZE,
+)
 
 
 def num_parameters(levels: int) -> int:
@@ -40,7 +59,8 @@ class Frame(NamedTuple):
 
 class Curves(NamedTuple):
     basis: Basis
-    support: Support
+    support: Support  # In y's own units. All else is on the scale of the trees.
+    smearing: Smearing
     of_residuals: Array  # [1]: 1 if the spread is that of residuals, 0 if of leaves and trees.
     offset: Array  # [1]
     bias_weight: Array  # [1]
@@ -51,14 +71,16 @@ class Curves(NamedTuple):
     of_levels: Array
 
     def flat(self) -> np.ndarray:
-        return np.concatenate([np.ravel(part) for part in (*self.basis, *self.support, *self[2:])])
+        parts = (*self.basis, *self.support, *self.smearing, *self[3:])
+        return np.concatenate([np.ravel(part) for part in parts])
 
     @classmethod
     def from_flat(cls, flat: Array) -> "Curves":
         floor, origin, ramps, *rest, main, of_levels = tf.split(flat, [*_SIZES, -1])
         basis = Basis(floor, origin, tf.reshape(ramps, [FACTORS, 4]))
         main, of_levels = (tf.reshape(curves, [-1, SHAPE[1]]) for curves in (main, of_levels))
-        return cls._make([basis, Support._make(rest[:4]), *rest[4:], main, of_levels])
+        support, smearing = Support._make(rest[:4]), Smearing._make(rest[4:7])
+        return cls._make([basis, support, smearing, *rest[7:], main, of_levels])
 
     def frame(self, signals: Signals) -> Frame:
         factors = self.basis.factors(signals)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tf_forest_var.core.target_transform import FAR
 from tf_forest_var.stages.calibration import basis
 from tf_forest_var.stages.calibration.basis import Basis
 from tf_forest_var.stages.calibration.curves import Curves
@@ -16,7 +17,8 @@ from tf_forest_var.stages.calibration.moment_fit import (
     fit_mean,
 )
 from tf_forest_var.stages.calibration.quantile_fit import fit_quantiles
-from tf_forest_var.stages.calibration.support import FAR, Support
+from tf_forest_var.stages.calibration.scaled_support import ScaledSupport
+from tf_forest_var.stages.calibration.smearing import Smearing
 from tf_forest_var.util import randomness
 
 _ROWS_TO_CHOOSE_ON = 1 << 13
@@ -50,7 +52,7 @@ class TargetFit:
     """The calibrated mean and variance of one target, ready to have quantiles fitted."""
 
     def __init__(
-        self, residuals: Residuals, target: int, support: Support, precision: float
+        self, residuals: Residuals, target: int, support: ScaledSupport, precision: float
     ) -> None:
         """`precision` is the predictions' relative rounding error."""
         column, resolution = (slice(None), target), residuals.resolution
@@ -73,6 +75,8 @@ class TargetFit:
         residual = evidence.residual - self._offset - self._weight * evidence.bias
         factors = self._basis.plain_factors(evidence.signals)
         self._log_variance = fit_log_variance(factors, residual**2 + least, _row_weight(evidence))
+        log_variance = np.einsum("ir,ij,jr->r", factors[0], self._log_variance, factors[1])
+        self._smearing = Smearing.of(residual * np.exp(-log_variance / 2), evidence.y)
         self._anchored = fit_anchored_scale(evidence, support, factors, _row_weight(evidence))
         if is_lookup:
             # So no quantile may be sharper than those few trees can tell.
@@ -87,7 +91,8 @@ class TargetFit:
         log_scale = log_deviation if follows_mean else log_size
         return Curves(
             self._basis,
-            self._support,
+            self._support.own,
+            self._smearing,
             of_residuals=np.array([float(self._of_residuals)]),
             offset=np.array([self._offset]),
             bias_weight=np.array([self._weight]),
@@ -124,7 +129,7 @@ class TargetFit:
         curves = self._curves(form.follows_mean, fitted, [0, -1])
         frame = curves.frame(evidence.signals)
         quantiles = self._support.rounded(curves.at_levels(frame) + frame.scale * without_own_group)
-        gap = evidence.y - quantiles.numpy()
+        gap = evidence.y - quantiles
         loss = np.mean(gap * (levels[:, None] - (gap < 0)))
         # Where y spans many magnitudes, the loss hardly sees how the small rows fare.
         return loss * (1 + _worst_miscalibration(gap, evidence.mean) / 2)
@@ -145,7 +150,9 @@ class TargetFit:
         ends = np.searchsorted(levels, interval_levels(coverage)).tolist()
         curves = self._curves(form.follows_mean, of_levels, ends)
         changes = np.zeros(1) if to_rank else blend @ without_own_group
-        of_levels[:, 0, 0] += _conformal_shifts(curves, levels, to_rank or self._evidence, changes)
+        of_levels[:, 0, 0] += _conformal_shifts(
+            curves, self._support, levels, to_rank or self._evidence, changes
+        )
         # An interval is closed, so each curve moves outward by more than any rounding error.
         least_scale = curves.frame(self._evidence.signals).scale.numpy().min()
         margin = 1e-10 * abs(of_levels).sum(axis=(1, 2)) + self._rounding / least_scale
@@ -154,14 +161,18 @@ class TargetFit:
 
 
 def _conformal_shifts(
-    curves: Curves, levels: np.ndarray, evidence: Evidence, changes: np.ndarray
+    curves: Curves,
+    support: ScaledSupport,
+    levels: np.ndarray,
+    evidence: Evidence,
+    changes: np.ndarray,
 ) -> np.ndarray:
     """The least shifts with which a new y passes each curve no more often than its level says.
 
     Where y has ties, a range of shifts is right: those with P(y < q) ≤ level ≤ P(y ≤ q).
     """
     frame, rows = curves.frame(evidence.signals), len(evidence.y)
-    scale, (least, greatest) = frame.scale.numpy(), curves.support.cells_of(evidence.y)
+    scale, (least, greatest) = frame.scale.numpy(), support.cells_of(evidence.y)
     worth, shifts = evidence.effective_rows(), []
     for level, curve in zip(levels, curves.at_levels(frame).numpy() + scale * changes, strict=True):
         # For independent rows this is the usual rank, ⌊(n + 1) · level⌋ − 1.

@@ -63,9 +63,14 @@ def _checked(fold: object, rows: int, groups: np.ndarray | None) -> Fold:
     return kept, test
 
 
-def folds_of(cv: Folds | None, rows: Rows, groups: np.ndarray | None) -> list[Fold]:
-    if cv is None or isinstance(cv, numbers.Number):
-        count = DEFAULT_FOLDS if cv is None else checks.whole_number("cv", cv, at_least=2)
+def folds_for_booster(rows: int) -> int:
+    """On few rows, a booster is much worse for lacking a fifth of them, and is quick to refit."""
+    return int(np.clip(20_000 // rows, DEFAULT_FOLDS, 20))
+
+
+def folds_of(cv: Folds, rows: Rows, groups: np.ndarray | None) -> list[Fold]:
+    if isinstance(cv, numbers.Number):
+        count = checks.whole_number("cv", cv, at_least=2)
         if len(folds := random_folds(count, len(rows), groups)) < 2:
             raise ValueError("x has only one distinct row, so it cannot be split into folds.")
         return folds

@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from tf_forest_var.core.target_transform import to_model_scale
 from tf_forest_var.data.rows import Rows, read_targets
 from tf_forest_var.engines.base import Engine
 from tf_forest_var.stages.calibration import residual_spread
@@ -41,6 +42,7 @@ def residuals(
         raise ValueError(
             f"predictions must have y's shape {rows.y.shape}, got {predictions.shape}."
         )
+    predictions = to_model_scale(engine.encoder.transforms, predictions, "predictions")
     kept = np.arange(len(rows)) if rows.weights is None else np.flatnonzero(rows.weights)
     rows, predictions = rows[kept], predictions[kept]
     own = engine.summarise(rows.x, leaf_table, rows.y.shape[1], tf.float64).mean

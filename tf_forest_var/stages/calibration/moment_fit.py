@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from tf_forest_var.core.target_transform import FAR
 from tf_forest_var.stages.calibration import basis
 from tf_forest_var.stages.calibration.evidence import Evidence
 from tf_forest_var.stages.calibration.optimise import Loss, fit_curves
-from tf_forest_var.stages.calibration.support import FAR, Support
+from tf_forest_var.stages.calibration.scaled_support import ScaledSupport
 
 # Penalties on each coefficient's distance from its default, worth about this many rows.
 _BIAS_PENALTY = 10.0
@@ -55,7 +56,7 @@ def fit_log_variance(factors: Factors, squares: np.ndarray, row_weight: float) -
 
 
 def fit_anchored_scale(
-    evidence: Evidence, support: Support, factors: Factors, row_weight: float
+    evidence: Evidence, support: ScaledSupport, factors: Factors, row_weight: float
 ) -> tuple[float, float, np.ndarray]:
     """Returns the anchor, growth and log scale of `Curves` that do not follow the mean.
 

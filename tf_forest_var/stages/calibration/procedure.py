@@ -1,5 +1,7 @@
 """The steps of `calibrate`: honest residuals first, and then each target's curves."""
 
+import dataclasses
+
 import numpy as np
 
 from tf_forest_var.data.rows import Rows
@@ -14,19 +16,23 @@ from tf_forest_var.stages.calibration import (
 from tf_forest_var.stages.calibration import levels as level_grid
 from tf_forest_var.stages.calibration.evidence import Residuals, calibrated_table
 from tf_forest_var.stages.calibration.fitting import TargetFit
-from tf_forest_var.stages.calibration.folds import folds_of
+from tf_forest_var.stages.calibration.folds import DEFAULT_FOLDS, folds_for_booster, folds_of
 from tf_forest_var.stages.calibration.options import Options
 from tf_forest_var.stages.calibration.provenance import Method, Plan
 from tf_forest_var.stages.calibration.record import Record
-from tf_forest_var.stages.calibration.support import Support
+from tf_forest_var.stages.calibration.scaled_support import ScaledSupport
 from tf_forest_var.stages.exact import shard_of
 from tf_forest_var.stages.target_scale import check_target_scale
 from tf_forest_var.util.threads import one_blas_thread
 
 
+class TooFewRows(ValueError):
+    """A conformal interval from so few would be the whole line."""
+
+
 def _require_rows(found: int, needed: int, kind: str, coverage: float) -> None:
     if found < needed:
-        raise ValueError(
+        raise TooFewRows(
             f"Too few rows for coverage={coverage}: it needs {needed} {kind}, and x has {found}."
         )
 
@@ -46,14 +52,13 @@ def _residuals(
                 "cv needs the source model, which LeafVariance and loaded layers do not have. Use "
                 "a ForestVariance made from the model, predictions=, or held-out rows."
             )
-        folds = folds_of(options.cv, rows, groups)
+        default = folds_for_booster(len(rows)) if engine.is_sum else DEFAULT_FOLDS
+        folds = folds_of(default if options.cv is None else options.cv, rows, groups)
         found = cross_validation.residuals(
             engine, context.source, rows, groups, folds, options.verbose
         )
         if found:
             return plan.method, found
-    elif rows.weights is not None:
-        raise ValueError("sample_weight is for a training set's weights, but x is held out.")
     needed = 2 * level_grid.rows_for_coverage(options.coverage)
     _require_rows(len(rows), needed, "held-out rows", options.coverage)
     is_seen = plan.adapt_saw_rows or plan.method is Method.CROSS_VALIDATION
@@ -64,7 +69,7 @@ def _once_per_group(plan: Plan, target: int) -> np.ndarray:
     """A value that one group repeats is not a common one."""
     rows = plan.rows
     counts = np.ones(len(rows), bool) if rows.weights is None else rows.weights > 0
-    y = rows.y[counts, target]
+    y = rows.given_y[counts, target]
     return y if plan.groups is None else np.unique(np.c_[plan.groups[counts], y], axis=0)[:, 1]
 
 
@@ -79,21 +84,27 @@ def _precision(context: Context) -> float:
     return 2.0**-22 if is_float32 else 2.0**-40
 
 
-def fit(context: Context, exact: Arrays, rows: Rows, options: Options) -> dict[str, np.ndarray]:
+def fit(
+    context: Context, exact: Arrays, rows: Rows, options: Options, has_own_weights: bool
+) -> dict[str, np.ndarray]:
     """`exact` has the tables of the exact stage. Returns those of the calibration."""
     coverage, leaf_table = float(options.coverage), exact["leaf_table"]
     needed = level_grid.rows_for_coverage(coverage)
-    y = rows.y if rows.weights is None else rows.y[rows.weights > 0]
+    y = rows.given_y if rows.weights is None else rows.given_y[rows.weights > 0]
     limits = options.limits_of(y)
     _require_rows(len(y), needed, "rows or more", coverage)
     check_target_scale(context.engine, rows)
     plan = provenance.plan(context, shard_of(exact), rows, options)
+    if plan.method is Method.HELD_OUT and rows.weights is not None:
+        if has_own_weights:
+            raise ValueError("sample_weight is for a training set's weights, but x is held out.")
+        plan = dataclasses.replace(plan, rows=dataclasses.replace(plan.rows, weights=None))
     method, residuals = _residuals(context, leaf_table, plan, options)
     ranking = residuals.to_rank or residuals.to_fit
     _require_rows(len(ranking.y), needed, f"residuals ({method.value})", coverage)
     ranked = round(min(ranking.take((slice(None), k)).effective_rows() for k in range(len(limits))))
     if ranked < needed:
-        raise ValueError(
+        raise TooFewRows(
             f"Too few groups for coverage={coverage}: it needs {needed} independent residuals, and "
             f"the groups or copies in x are worth about {ranked}."
         )
@@ -105,9 +116,10 @@ def fit(context: Context, exact: Arrays, rows: Rows, options: Options) -> dict[s
         levels = level_grid.with_levels(grid, kept)
     curves = []
     for target, limit in enumerate(limits):
-        support = Support.found_in(_once_per_group(plan, target), limit)
+        transform = context.engine.transforms(len(limits))[target]
+        scaled = ScaledSupport(_once_per_group(plan, target), limit, transform)
         with one_blas_thread():
-            fitted = TargetFit(residuals, target, support, _precision(context))
+            fitted = TargetFit(residuals, target, scaled, _precision(context))
             curves.append(fitted.curves(grid, levels, coverage).flat())
     if not np.isfinite(curves).all():
         raise ValueError("y is too large: its residuals overflow float64. Rescale it.")

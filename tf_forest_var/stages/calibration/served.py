@@ -1,4 +1,7 @@
-"""The calibrated outputs, quantiles and probabilities of a batch, in stock TensorFlow ops."""
+"""The calibrated outputs, quantiles and probabilities of a batch, in stock TensorFlow ops.
+
+Here `transforms` has an entry for each target, even if it has no steps.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -6,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import tensorflow as tf
 
+from tf_forest_var.core.target_transform import FAR, TargetTransform, Transforms
 from tf_forest_var.engines.base import Summary
 from tf_forest_var.engines.row_blocks import map_row_blocks
 from tf_forest_var.stages.calibration.curves import Curves
@@ -15,6 +19,7 @@ from tf_forest_var.stages.calibration.record import levels_in
 from tf_forest_var.util.variables import outside_any_scope
 
 T = TypeVar("T")
+_GRAPHS_TO_KEEP = 16
 _BLOCK_ROWS = 4096  # Keeps the intermediate values in the cache.
 
 
@@ -70,18 +75,25 @@ def _traced(work: Callable[..., T], targets: int, *more: list[int | None]) -> Ca
     return outside_any_scope(lambda: function.get_concrete_function(*specs))
 
 
-@functools.cache
-def outputs(targets: int, dtype: tf.DType) -> Callable[..., list[tf.Tensor]]:
+@functools.lru_cache(_GRAPHS_TO_KEEP)
+def outputs(transforms: Transforms, dtype: tf.DType) -> Callable[..., list[tf.Tensor]]:
     """Takes a `Calibrated`'s fields. Gives the calibrated mean and variance, lower and upper."""
 
-    def of_target(curves: Curves, signals: Signals) -> list[tf.Tensor]:
+    targets = len(transforms)
+
+    def of_target(curves: Curves, signals: Signals, transform: TargetTransform) -> list[tf.Tensor]:
         frame, support = curves.frame(signals), curves.support
-        ends = rounded_outward(support.rounded(frame.ends), tf.constant([[False], [True]]), dtype)
-        mean = tf.clip_by_value(frame.mean, support.low, support.high)
-        return [tf.cast(mean, dtype), tf.cast(frame.variance, dtype), *tf.unstack(ends, 2)]
+        ends = support.rounded(transform.inverse(frame.ends))
+        ends = rounded_outward(ends, tf.constant([[False], [True]]), dtype)
+        mean, variance = frame.mean, frame.variance
+        if transform:
+            mean, variance = curves.smearing.moments(transform, support, mean, variance)
+        mean = tf.clip_by_value(mean, support.low, support.high)
+        return [tf.cast(mean, dtype), tf.cast(variance, dtype), *tf.unstack(ends, 2)]
 
     def work(parts: list[tuple[Curves, Signals]]) -> list[tf.Tensor]:
-        return [_joined(values) for values in zip(*(of_target(*p) for p in parts), strict=True)]
+        by_target = (of_target(*part, t) for part, t in zip(parts, transforms, strict=True))
+        return [_joined(values) for values in zip(*by_target, strict=True)]
 
     return _traced(lambda rows: rows.in_blocks(targets, work), targets)
 
@@ -92,9 +104,10 @@ def _function_of(curves: Curves, signals: Signals, record: tf.Tensor) -> Quantil
     return QuantileFunction.through(grid, curves.at_levels(frame), coverage, frame.ends)
 
 
-@functools.cache
-def quantiles(targets: int, per_row: bool) -> Callable[..., tf.Tensor]:
+@functools.lru_cache(_GRAPHS_TO_KEEP)
+def quantiles(transforms: Transforms, per_row: bool) -> Callable[..., tf.Tensor]:
     """Takes a `Calibrated`'s fields, the record, and levels `[rows or 1, k, targets or 1]`."""
+    targets = len(transforms)
 
     def of_rows(rows: Calibrated, record: tf.Tensor, all_levels: tf.Tensor) -> tf.Tensor:
         def work(parts: list[tuple[Curves, Signals]], levels: tf.Tensor = all_levels) -> tf.Tensor:
@@ -102,7 +115,7 @@ def quantiles(targets: int, per_row: bool) -> Callable[..., tf.Tensor]:
             for target, (curves, signals) in enumerate(parts):
                 own = levels[:, :, target % tf.shape(levels)[2]]
                 continuous = _function_of(curves, signals, record).quantile(own)
-                results.append(curves.support.rounded(continuous))
+                results.append(curves.support.rounded(transforms[target].inverse(continuous)))
             return _joined(results)
 
         return rows.in_blocks(targets, work, *[all_levels] * per_row)
@@ -110,9 +123,10 @@ def quantiles(targets: int, per_row: bool) -> Callable[..., tf.Tensor]:
     return _traced(of_rows, targets, [None], [None, None, None])
 
 
-@functools.cache
-def cdf(targets: int) -> Callable[..., tf.Tensor]:
+@functools.lru_cache(_GRAPHS_TO_KEEP)
+def cdf(transforms: Transforms) -> Callable[..., tf.Tensor]:
     """Takes a `Calibrated`'s fields, the record, and thresholds `[rows, k, targets or 1]`."""
+    targets = len(transforms)
 
     def of_rows(rows: Calibrated, record: tf.Tensor, all_thresholds: tf.Tensor) -> tf.Tensor:
         def work(parts: list[tuple[Curves, Signals]], thresholds: tf.Tensor) -> tf.Tensor:
@@ -120,7 +134,9 @@ def cdf(targets: int) -> Callable[..., tf.Tensor]:
             for target, (curves, signals) in enumerate(parts):
                 own = thresholds[:, :, target % tf.shape(thresholds)[2]]
                 function = _function_of(curves, signals, record)
-                results.append(function.cdf(curves.support.greatest_at_most(own)))
+                own = curves.support.greatest_at_most(own)
+                scaled = tf.where(abs(own) < FAR, transforms[target].forward(own), own)
+                results.append(function.cdf(scaled))
             return _joined(results)
 
         return rows.in_blocks(targets, work, all_thresholds)

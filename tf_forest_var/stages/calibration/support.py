@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tf_forest_var.core.target_transform import FAR
 from tf_forest_var.util import randomness
 from tf_forest_var.util.types import Array
 
 CELLS = 64
-FAR = 1e300  # Stands for infinity, since stored values are finite.
 
 
 class Support(NamedTuple):

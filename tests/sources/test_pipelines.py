@@ -1,0 +1,184 @@
+import boosters
+import lightgbm
+import numpy as np
+import pandas as pd
+import pipelines
+import pytest
+import samples
+import tensorflow as tf
+import xgboost
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pipelines import NUMBERS, TEXT, houses, usual
+from sklearn import compose, decomposition, ensemble, feature_selection, impute, preprocessing
+from sklearn.pipeline import make_pipeline
+from walkers import assert_routes_like
+
+import tf_forest_var as tfv
+
+
+def forest(trees=6, **settings):
+    return ensemble.RandomForestRegressor(trees, min_samples_leaf=3, random_state=0, **settings)
+
+
+def assert_predicts_like(model, x, rtol=1e-12):
+    np.testing.assert_allclose(boosters.mean(model, x), model.predict(x), rtol, rtol)
+
+
+def at_edges(model, x, seed=0):
+    """Rows on both sides of the values at which the layer says that a leaf changes."""
+    ensemble = tfv.ForestVariance(model).estimator.engine.trees
+    rng, x = np.random.default_rng(seed), x.copy()
+    for function, column in enumerate(ensemble.steps.layout[:, 0]):
+        edges, name = (
+            ensemble.steps.thresholds_of(function, "float64"),
+            ensemble.schema.names[column],
+        )
+        if name in NUMBERS and len(edges := edges[(edges > 1e-9) & (edges < 1e30)]):
+            near = rng.choice(np.r_[edges, np.nextafter(edges, 0)], len(x))
+            x[name] = np.where(rng.random(len(x)) < 0.5, near, x[name])
+    return x
+
+
+@settings(max_examples=50)
+@given(st.integers(0, 10**6))
+def test_random_pipelines_predict_as_themselves(seed):
+    model = pipelines.random_pipeline(seed).fit(*houses(seed=seed))
+    new = houses(seed=seed + 1, towns=50)[0]
+    is_smooth = "Quantile" in repr(model.get_params()) or "Power" in repr(model[0].remainder)
+    rows = new if is_smooth else pd.concat([new, at_edges(model, new)])
+    assert_predicts_like(model, rows, 1e-5 if "XGB" in repr(model[-1]) else 1e-12)
+
+
+def test_both_walkers_reach_the_forests_own_leaves():
+    model, new = usual(forest()).fit(*houses()), houses(seed=1, towns=50)[0]
+    new = at_edges(model, new)
+    assert_routes_like(model, new, samples.sklearn_leaves(model[-1], model[0].transform(new)))
+
+
+@pytest.mark.parametrize("as_frame", [True, False])
+def test_a_pipeline_of_float32_rounds_as_it_did_in_training(as_frame):
+    x, y = samples.numbers()
+    x = (x * 20).round() / np.float32(7)
+    x = pd.DataFrame(x).add_prefix("f") if as_frame else x
+    model = make_pipeline(preprocessing.StandardScaler(), xgboost.XGBRegressor(n_estimators=9))
+    assert abs(boosters.mean(model.fit(x, y), x) - model.predict(x)).max() > 0.01
+    layer = tfv.ForestVariance(model)
+    with pytest.raises(ValueError, match="y must have a row"):
+        layer.adapt(x, y[1:])
+    layer.adapt(x, y).calibrate(x, y, cv=2)
+    np.testing.assert_allclose(layer(x)["mean"], model.predict(x), 1e-5, 1e-5)
+
+
+def test_matrices_markers_and_pandas_output():
+    (x, y), new = houses(), houses(seed=1, towns=50)[0]
+    by_place = compose.make_column_transformer(
+        (preprocessing.PowerTransformer(), [2, 4]), (preprocessing.TargetEncoder(), [5, 6])
+    )
+    assert_predicts_like(make_pipeline(by_place, forest()).fit(x.to_numpy(), y), new.to_numpy())
+    marked = impute.SimpleImputer(missing_values=-1, add_indicator=True)
+    numbers, others = (frame[NUMBERS].fillna(-1).to_numpy() for frame in (x, new))
+    assert_predicts_like(make_pipeline(marked, forest()).fit(numbers, y), others)
+
+    x, new = (frame.astype({"town": "category"}) for frame in (x, new))
+    kept = compose.make_column_transformer(
+        (preprocessing.StandardScaler(), NUMBERS), ("passthrough", ["town"])
+    ).set_output(transform="pandas")
+    for booster in (
+        lightgbm.LGBMRegressor(n_estimators=9, min_data_per_group=5, verbose=-1),
+        ensemble.HistGradientBoostingRegressor(max_iter=9),
+    ):
+        assert_predicts_like(model := make_pipeline(kept, booster).fit(x, y), new)
+        assert samples.calibrated(model, (x, y), cv=2).calibration.method == "cross-validation"
+
+
+def test_none_is_an_empty_cell_where_the_encoder_saw_it():
+    x, y = houses()
+    x["colour"] = x["colour"].astype(object).where(x["colour"].notna(), None)
+    text = make_pipeline(
+        impute.SimpleImputer(strategy="most_frequent"), preprocessing.OneHotEncoder()
+    )
+    assert_predicts_like(usual(forest(), text).fit(x, y + 9 * x["colour"].isna()), x)
+
+
+def test_dropped_columns_need_not_be_given_and_the_export_takes_raw_ones(tmp_path):
+    (x, y), new = houses(), houses(30, seed=1, towns=50)[0]
+    model = usual(forest(20)).fit(x, y)
+    layer = samples.with_every_output(model, x, y)
+    assert layer.calibration.method == "out of bag"
+    bare = samples.adapted(model[-1], model[0].transform(x), y, in_bag=True)
+    expected = layer(new.drop(columns="id").iloc[:, ::-1])
+    for key, values in bare(model[0].transform(new)).items():
+        np.testing.assert_allclose(expected[key], values, 1e-12)
+    names = tfv.export(layer, tmp_path / "1")
+    columns = new.fillna({"colour": ""}).astype({"rooms": float})
+    served = samples.serve(tmp_path / "1")(
+        **{names[n]: columns[n].to_numpy() for n in NUMBERS + TEXT}
+    )
+    for key, values in expected.items():
+        np.testing.assert_allclose(served[key], values, 1e-8)
+
+
+def test_values_that_the_pipeline_refuses_are_refused():
+    (x, y), new = houses(), houses(seed=1, towns=50)[0]
+    strict = compose.make_column_transformer((preprocessing.OneHotEncoder(), ["town", "rooms"]))
+    layer = samples.adapted(make_pipeline(strict, forest(bootstrap=False)).fit(x, y), x, y)
+    with pytest.raises(ValueError, match=r"x\['town'\] has an empty cell or a new category"):
+        layer(new)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"rooms.*has 2\.5, which the model"):
+        tf.function(layer)({"town": tf.constant(["town 1"]), "rooms": tf.constant([2.5])})
+    # Folds lack the rarest categories, which must not stop cross-validation.
+    assert layer.calibrate(x, y).calibration.method == "cross-validation"
+
+
+class Doubling(preprocessing.StandardScaler):
+    def transform(self, x):
+        return 2 * super().transform(x)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        decomposition.PCA(),
+        preprocessing.Normalizer(),
+        preprocessing.PolynomialFeatures(),
+        preprocessing.FunctionTransformer(np.sin),
+        Doubling(),
+    ],
+)
+def test_other_steps_are_refused_by_name_with_the_way_round(step):
+    model = make_pipeline(compose.make_column_transformer((step, [0, 1])), forest())
+    with pytest.raises(ValueError, match=rf"{type(step).__name__}.*model\[-1\]"):
+        tfv.ForestVariance(model.fit(*samples.numbers()))
+
+
+def many_categories(rows, seed):
+    rng = np.random.default_rng(seed)
+    shop = rng.integers(0, 400, rows)
+    x = pd.DataFrame({"shop": shop.astype(str), "size": rng.random(rows)})
+    return x, np.sin(shop) + rng.normal(size=rows)
+
+
+def many_columns(rows, seed):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(rows // 6, 3000)), rng.normal(size=rows // 6)
+
+
+@pytest.mark.parametrize(
+    ("step", "data"),
+    [
+        (
+            compose.make_column_transformer(
+                (preprocessing.TargetEncoder(), ["shop"]), remainder="passthrough"
+            ),
+            many_categories,
+        ),
+        (feature_selection.SelectKBest(feature_selection.f_regression, k=40), many_columns),
+    ],
+)
+def test_steps_that_learn_from_y_do_not_leak_into_the_residuals(step, data):
+    train, (x, y) = data(900, 0), data(6000, 1)
+    layer = samples.calibrated(make_pipeline(step, forest(20)).fit(*train), train)
+    assert layer.calibration.method == "cross-validation"
+    out = layer(x)
+    assert np.mean((y - out["calibrated_mean"]) ** 2) < 1.15 * np.mean(out["calibrated_variance"])

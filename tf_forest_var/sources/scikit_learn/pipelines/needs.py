@@ -1,0 +1,75 @@
+"""What the trees need from each column, at some point along a pipeline.
+
+Folding starts at the trees, and carries these functions back through one step after another.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tf_forest_var.core.schema import word_of
+from tf_forest_var.core.steps import Steps, above
+from tf_forest_var.sources.boosters.columns import are_numbers
+
+
+@dataclasses.dataclass(frozen=True)
+class Lookup:
+    """A function of a column of categories."""
+
+    column: int
+    categories: Sequence[object]
+    values: np.ndarray  # float32: for each category
+    other: float
+    missing: float
+    empty_cell: float | None = np.nan  # scikit-learn tells None from NaN.
+    is_pandas_category: bool = False  # Whether the model needs the column to have that dtype.
+
+    def __call__(self, cells: Sequence[object]) -> np.ndarray:
+        known = dict(zip(map(word_of, self.categories), self.values, strict=True))
+        return np.array([known.get(word_of(cell), self.other) for cell in cells], np.float32)
+
+
+Function: TypeAlias = Steps | Lookup
+# By the trees' column. The key of a column that only refitting reads is negative.
+Needs: TypeAlias = list[tuple[int, Function]]
+UNUSED = -1
+
+
+def constant(column: int, value: float = 0, missing: float = 0) -> Steps:
+    return Steps(column, np.empty(0), np.array([value], np.float32), missing)
+
+
+def of_categories(
+    column: int, categories: Sequence[object], values: np.ndarray, other: float, missing: float
+) -> Function:
+    lookup = Lookup(column, categories, values, other, missing)
+    plain = [float(c) if isinstance(c, bool | np.bool_) else c for c in categories]
+    return as_steps(dataclasses.replace(lookup, categories=plain)) if are_numbers(plain) else lookup
+
+
+def as_steps(function: Function) -> Steps:
+    if isinstance(function, Steps):
+        return function
+    if not are_numbers(function.categories):
+        raise ValueError(
+            f"model reads a column both as numbers and as text, like {function.categories[0]!r}."
+        )
+    order = np.argsort(numbers := np.array(function.categories, float))
+    starts, values = numbers[order], function.values[order]
+    steps = Steps.of_ranges(function.column, starts, above(starts), values, function.other)
+    return dataclasses.replace(steps, missing=function.missing)
+
+
+def at(function: Function, cells: Sequence[object]) -> np.ndarray:
+    """Its values for cells that are not empty."""
+    if isinstance(function, Lookup):
+        return function(cells)
+    if not len(function.edges):
+        return np.full(len(cells), function.values[0])
+    return function(np.array(cells, float))
+
+
+def moved(needs: Needs, columns: Mapping[int, int] | np.ndarray) -> Needs:
+    return [(key, dataclasses.replace(f, column=int(columns[f.column]))) for key, f in needs]

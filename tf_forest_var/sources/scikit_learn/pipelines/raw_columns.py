@@ -1,0 +1,159 @@
+"""The two ends of folding: the needs of a model's own columns, and a forest over the raw ones."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from tf_forest_var.core.forest import Forest
+from tf_forest_var.core.ranking import nodes_by_column, ranked
+from tf_forest_var.core.schema import CATEGORY_BASE, Feature, Schema, word_of
+from tf_forest_var.core.steps import REFUSED, Steps, as_code
+from tf_forest_var.sources.base import Table
+from tf_forest_var.sources.boosters.columns import vocabulary
+from tf_forest_var.sources.scikit_learn.pipelines.needs import (
+    UNUSED,
+    Function,
+    Lookup,
+    Needs,
+    as_steps,
+    at,
+    constant,
+)
+
+
+def needs_of(forest: Forest, schema: Schema, zero_is_missing: bool) -> tuple[Forest, Needs]:
+    """For a model that is no pipeline, and so reads all its columns in their order."""
+    forest = forest if forest.steps else ranked(forest)
+    unused = [(UNUSED, constant(column)) for column in range(schema.num_columns)]
+    needs: Needs = []
+    for key, steps in [*enumerate(forest.steps), *unused]:
+        if categories := schema.column_categories[steps.column]:
+            other, *values, missing = steps(as_code(np.arange(categories.missing_code + 1)))
+            names = [
+                int(w) if categories.is_integer else w.decode(errors="surrogateescape")
+                for w in categories.words[1:]
+            ]
+            needs.append(
+                (
+                    key,
+                    Lookup(
+                        steps.column,
+                        names,
+                        np.array(values),
+                        other,
+                        missing,
+                        is_pandas_category=True,
+                    ),
+                )
+            )
+            continue
+        if zero_is_missing:
+            steps = steps.with_range(0.0, np.finfo(float).smallest_subnormal, steps.missing)
+        needs.append((key, steps.of_float32() if schema.dtype == "float32" else steps))
+    return forest, needs
+
+
+def _as_sets(forest: Forest, nodes: np.ndarray, by_code: np.ndarray) -> dict[int, np.ndarray]:
+    """The codes that pass each of some splits on one column, given the column's values."""
+    sets, known = {}, {}
+    tests = zip(
+        nodes.tolist(),
+        forest.threshold[nodes].tolist(),
+        forest.missing_is_positive[nodes].tolist(),
+        strict=True,
+    )
+    for node, threshold, missing in tests:
+        if node in forest.category_sets:
+            codes = np.nan_to_num(by_code - CATEGORY_BASE, neginf=0).astype(int)
+            sets[node] = forest.category_sets[node][codes]
+            continue
+        if (test := (repr(threshold), missing)) not in known:
+            known[test] = np.where(np.isnan(by_code), missing, by_code >= threshold)
+        sets[node] = known[test]
+    return sets
+
+
+class RawColumns:
+    """The columns that a pipeline reads. Those that it drops need not be given."""
+
+    def __init__(self, names: Sequence[str] | int, needs: Needs) -> None:
+        self._has_names = not isinstance(names, int)
+        self._names = list(map(str, range(names))) if isinstance(names, int) else list(names)
+        self._lookups: dict[int, list[Lookup]] = collections.defaultdict(list)
+        numerical = {f.column for _, f in needs if isinstance(f, Steps) and len(f.edges)}
+        for _, function in needs:
+            if isinstance(function, Lookup) and function.column not in numerical:
+                self._lookups[function.column].append(function)
+        self._categories = {
+            column: list({word_of(c): c for f in lookups for c in f.categories}.values())
+            for column, lookups in self._lookups.items()
+        }
+        is_matrix = not (self._has_names or self._categories)
+        self._read = sorted(range(len(self._names)) if is_matrix else {f.column for _, f in needs})
+        features = []
+        for column in self._read:
+            name, words = self._names[column], self._categories.get(column)
+            features.append(
+                Feature(name, None, () if words is None else (vocabulary(name, words),))
+            )
+        schema = Schema(tuple(features), has_order=len(features) == len(self._names))
+        self.schema = dataclasses.replace(
+            Schema.of_matrix(len(features)) if is_matrix else schema, dtype="float64"
+        )
+
+    def _by_code(self, function: Function) -> np.ndarray:
+        other = function.other if isinstance(function, Lookup) else function.values[0]
+        known = at(function, self._categories[function.column])
+        return np.r_[other, known, function.missing].astype(np.float32)
+
+    def forest(self, forest: Forest, needs: Needs) -> Forest:
+        """Where the trees read several functions of one text, as of a one-hot, they get sets."""
+        needs = [(key, function) for key, function in needs if key >= 0]
+        readers = collections.Counter(f.column for _, f in needs if f.column in self._categories)
+        place_of = {column: place for place, column in enumerate(self._read)}
+        nodes_of, walked = nodes_by_column(forest), np.zeros(len(forest.steps), int)
+        steps: list[Steps] = []
+        shared: dict[int, int] = {}
+        sets = dict(forest.category_sets)
+        for key, function in needs:
+            walked[key], column = len(steps), place_of[function.column]
+            if function.column not in self._categories:
+                steps.append(dataclasses.replace(as_steps(function), column=column))
+                continue
+            values = self._by_code(function)
+            if readers[function.column] == 1:
+                steps.append(Steps.of_codes(column, values))
+                continue
+            if shared.setdefault(column, len(steps)) == len(steps):
+                steps.append(Steps.of_codes(column, as_code(np.arange(len(values)))))
+            walked[key] = shared[column]
+            steps[shared[column]].values[values == REFUSED] = REFUSED
+            sets |= _as_sets(forest, nodes_of[key], values)
+        columns = walked[np.where(forest.is_leaf, 0, forest.column)]
+        return dataclasses.replace(forest, column=columns, category_sets=sets, steps=tuple(steps))
+
+    def table(self, x: np.ndarray) -> pd.DataFrame:
+        """Encoded rows, as the pipeline takes them again."""
+        columns: dict[str, object] = dict.fromkeys(self._names, np.zeros(len(x)))
+        for column, values in zip(self._read, x.T, strict=True):
+            if column in self._categories:
+                lookups, categories = self._lookups[column], self._categories[column]
+                empty = None if any(f.empty_cell is None for f in lookups) else np.nan
+                cells = np.array(["<unseen>", *categories, empty], object)
+                values = pd.Series(cells[(values - CATEGORY_BASE).astype(int)], dtype=object)
+                if any(f.is_pandas_category for f in lookups):
+                    values = pd.Categorical(values.where(values != "<unseen>"), categories)
+            columns[self._names[column]] = values
+        return pd.DataFrame(columns)
+
+    def as_given(self, table: pd.DataFrame) -> Table:
+        return table if self._has_names else table.to_numpy()
+
+    def example_like(self, row: pd.DataFrame) -> pd.DataFrame:
+        """A row of the user's, with just the columns that the model was fitted on."""
+        if not self._has_names or row.columns.dtype == int:
+            return row.set_axis(self._names, axis=1)
+        return row.reindex(columns=self._names, fill_value=0)

@@ -1,0 +1,49 @@
+"""The mean and variance of y, where the trees predict a transform of it (Duan's smearing).
+
+The inverse of a mean is no mean: under a logarithm it is nearer the median. So the inverse is
+averaged over the standardised residuals, which a few points with weights stand for.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_forest_var.core.moments import ratio
+from tf_forest_var.core.target_transform import TargetTransform
+from tf_forest_var.stages.calibration.support import Support
+from tf_forest_var.util.types import Array
+
+_EDGES = np.array([0.003, 0.02, 0.08, 0.25, 0.5, 0.75, 0.92, 0.98, 0.997])
+POINTS = len(_EDGES) + 1
+
+
+class Smearing(NamedTuple):
+    points: Array  # [POINTS]
+    weights: Array  # [POINTS]
+    reach: Array  # [2]: the transformed y's range. Beyond it, some inverses are infinite.
+
+    @classmethod
+    def none(cls) -> "Smearing":
+        return cls(np.zeros(POINTS), np.zeros(POINTS), np.zeros(2))
+
+    @classmethod
+    def of(cls, standardised: np.ndarray, z: np.ndarray) -> "Smearing":
+        parts = np.split(np.sort(standardised), (_EDGES * len(z)).round().astype(int))
+        weights = np.array([len(part) for part in parts]) / len(z)
+        centred = (
+            ratio(np.array([part.sum() for part in parts]), weights * len(z)) - standardised.mean()
+        )
+        stretch = ratio(standardised.std(), np.sqrt(weights @ centred**2))
+        return cls(standardised.mean() + stretch * centred, weights, np.array([z.min(), z.max()]))
+
+    def moments(
+        self, transform: TargetTransform, support: Support, mean: tf.Tensor, variance: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        deviation = tf.sqrt(variance)
+        low = tf.minimum(self.reach[0], mean - deviation)
+        high = tf.maximum(self.reach[1], mean + deviation)
+        y = transform.inverse(tf.clip_by_value(mean + deviation * self.points[:, None], low, high))
+        y = tf.clip_by_value(y, support.low, support.high)
+        centre = tf.reduce_sum(self.weights[:, None] * y, axis=0)
+        return centre, tf.reduce_sum(self.weights[:, None] * tf.square(y - centre), axis=0)
