@@ -5,7 +5,10 @@ import numpy as np
 import pipelines
 import pytest
 import samples
+import sklearn
 from sklearn import ensemble, model_selection
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import tf_forest_var as tfv
@@ -43,6 +46,17 @@ def test_works_in_searches_with_weights_and_groups():
     assert best.estimator_[-1].max_depth == 9
     best.fit(x, y, sample_weight=1 + x["rooms"] % 2, groups=np.arange(300) // 2)
     assert best.layer_.calibration.groups == 150
+
+
+def test_weights_are_routed_where_metadata_routing_is_on():
+    x, y = pipelines.houses(200)
+    with sklearn.config_context(enable_metadata_routing=True):
+        forest = ensemble.RandomForestRegressor(20).set_fit_request(sample_weight=True)
+        model = tfv.UncertaintyRegressor(make_pipeline(SimpleImputer(), forest))
+        model.set_fit_request(sample_weight=True).fit(
+            x[["age", "area"]], y, sample_weight=x["rooms"]
+        )
+    assert model.layer_.calibration.method == "out of bag"
 
 
 def test_too_few_rows_give_predictions_but_no_intervals():

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tf_forest_var.util.types import Features, Values, Verbose
 
 import_extra("sklearn", "sklearn")
 
-from sklearn import base, pipeline, utils  # noqa: E402
+from sklearn import base, get_config, pipeline, utils  # noqa: E402
 from sklearn.utils.validation import check_is_fitted  # noqa: E402
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def _weight_parameter(estimator: base.BaseEstimator) -> str:
     """The name under which its fit hands weights to the trees."""
-    if isinstance(estimator, pipeline.Pipeline):
+    if isinstance(estimator, pipeline.Pipeline) and not get_config()["enable_metadata_routing"]:
         name, last = estimator.steps[-1]
         return f"{name}__{_weight_parameter(last)}"
     inner = getattr(estimator, "regressor", None)
@@ -49,6 +49,9 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
         >>> model = tfv.UncertaintyRegressor(LGBMRegressor()).fit(x, y)
         >>> mean, deviation = model.predict(x_new, return_std=True)
     """
+
+    # With metadata routing on, these let searches pass both on to `fit`.
+    __metadata_request__fit: ClassVar = {"sample_weight": None, "groups": None}
 
     def __init__(
         self,
@@ -144,4 +147,5 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
     def __sklearn_tags__(self) -> "Tags":
         tags, inner = super().__sklearn_tags__(), utils.get_tags(self.estimator)
         tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
+        tags.no_validation = inner.no_validation
         return tags

@@ -56,10 +56,10 @@ def test_both_walkers_reach_the_forests_own_leaves():
     assert_routes_like(model, new, samples.sklearn_leaves(model[-1], model[0].transform(new)))
 
 
-@pytest.mark.parametrize("as_frame", [True, False])
-def test_a_pipeline_of_float32_rounds_as_it_did_in_training(as_frame):
+@pytest.mark.parametrize(("as_frame", "dtype"), [(True, "f4"), (False, "f4"), (True, "f2")])
+def test_a_pipeline_of_narrow_floats_rounds_as_it_did_in_training(as_frame, dtype):
     x, y = samples.numbers()
-    x = (x * 20).round() / np.float32(7)
+    x = ((x * 20).round() / 7).astype(dtype)
     x = pd.DataFrame(x).add_prefix("f") if as_frame else x
     model = make_pipeline(preprocessing.StandardScaler(), xgboost.XGBRegressor(n_estimators=9))
     assert abs(boosters.mean(model.fit(x, y), x) - model.predict(x)).max() > 0.01
@@ -129,6 +129,26 @@ def test_values_that_the_pipeline_refuses_are_refused():
         tf.function(layer)({"town": tf.constant(["town 1"]), "rooms": tf.constant([2.5])})
     # Folds lack the rarest categories, which must not stop cross-validation.
     assert layer.calibrate(x, y).calibration.method == "cross-validation"
+
+
+def test_folds_keep_the_columns_of_categories_that_they_lack():
+    x, y = houses()
+    x.iloc[3, x.columns.get_loc("town")] = "once"
+    width = usual(forest()).fit(x, y)[-1].n_features_in_
+    booster = lightgbm.LGBMRegressor(
+        n_estimators=5, monotone_constraints=[0, 1] + [0] * (width - 2), verbose=-1
+    )
+    assert samples.calibrated(usual(booster).fit(x, y), (x, y), cv=3).calibration.rows == len(y)
+
+
+@pytest.mark.parametrize("odd", [lambda rooms: pd.cut(rooms, 3), lambda rooms: rooms + 10**17])
+def test_categories_that_cannot_be_served_are_refused(odd):
+    x, y = houses()
+    model = make_pipeline(preprocessing.OrdinalEncoder(), forest()).fit(
+        odd(x["rooms"]).to_frame(), y
+    )
+    with pytest.raises(ValueError, match=r"encodes the category.*astype\(str\)"):
+        tfv.ForestVariance(model)
 
 
 class Doubling(preprocessing.StandardScaler):

@@ -44,6 +44,7 @@ def test_every_output_of_a_transformed_target_is_in_its_own_units(name):
     assert layer.calibration.method == "out of bag" and "within_variance" not in out
     np.testing.assert_allclose(out["mean"], model.predict(x), 1e-9)
     assert 0.875 < samples.coverage(layer, x, y) < 0.925
+    has_pole = name == "yeo-johnson"  # Its power is about -1, which makes moments hard to pin down.
     np.testing.assert_allclose(distribution.cdf(distribution.quantile([0.3])), 0.3, atol=1e-6)
     assert np.max(distribution.quantile(0.999)) < 1e6
     assert 0.9 < np.mean(out["calibrated_mean"]) / y.mean() < (1.25 if has_pole else 1.07)
@@ -159,7 +160,7 @@ def test_each_target_of_a_multi_output_model_has_its_own_forests_variances():
     (x, y), (new, truth) = (
         samples.numbers(n, seed, targets=3) for n, seed in ((900, 0), (4000, 1))
     )
-    y, truth = y + [0, 1e6, 0], truth + [0, 1e6, 0]
+    y, truth = np.add(y, [0, 1e6, 0]), np.add(truth, [0, 1e6, 0])
     model = multioutput.MultiOutputRegressor(clone(FOREST).set_params(n_estimators=8)).fit(x, y)
     layer = samples.calibrated(model, (x, y), cv=4)
     for target, forest in enumerate(model.estimators_):

@@ -43,6 +43,10 @@ class PackedForest:
         return int(self.words[5])
 
     @property
+    def highest_kind(self) -> Kind:
+        return Kind(int(self.words[7]))
+
+    @property
     def nodes(self) -> "Nodes":
         return Nodes(self._section(0).reshape(-1, int(self.words[2])), self.slot_bits)
 

@@ -29,16 +29,6 @@ def rounded_up(values: np.ndarray, dtype: type | str) -> np.ndarray:
         )
 
 
-def least_that_rounds_up_to(values: np.ndarray) -> np.ndarray:
-    """For a float64 x, float32(x) >= value is x >= this."""
-    with np.errstate(over="ignore"):
-        upper = rounded_up(values, np.float32)
-        ends = np.array([np.nextafter(upper, np.float32(-np.inf)), upper], float)
-        middle = ends.clip(-(2.0**128), 2.0**128).mean(axis=0)
-        least = np.where(middle.astype(np.float32) >= upper, middle, above(middle))
-    return np.where(upper == -np.inf, -np.inf, least)
-
-
 def ordered(values: np.ndarray) -> np.ndarray:
     """Maps floats to integers of their size, in the same order."""
     bits = values.view(f"i{values.itemsize}")
@@ -90,9 +80,16 @@ class Steps:
         values = np.where((start <= edges) & (edges < end), np.float32(value), self(edges))
         return Steps(self.column, edges, np.append(self.values[:1], values), self.missing)
 
-    def of_float32(self) -> "Steps":
-        """This function of a float64 value that is first rounded to float32."""
-        return dataclasses.replace(self, edges=least_that_rounds_up_to(self.edges))
+    def after_rounding_to(self, dtype: type | str) -> "Steps":
+        """This function of a float64 value that is first rounded to the nearest of `dtype`."""
+        if np.dtype(dtype) == np.float64:
+            return self
+        upper, beyond = rounded_up(self.edges, dtype), 2.0 ** np.finfo(dtype).maxexp
+        with np.errstate(over="ignore"):
+            ends = np.array([np.nextafter(upper, upper.dtype.type(-np.inf)), upper], float)
+            middle = ends.clip(-beyond, beyond).mean(axis=0)
+            least = np.where(middle.astype(dtype) >= upper, middle, above(middle))
+        return dataclasses.replace(self, edges=np.where(upper == -np.inf, -np.inf, least))
 
     def simplified(self) -> "Steps":
         """The same function, without the edges at which nothing changes."""

@@ -214,6 +214,14 @@ def test_settings_that_a_model_has_lost_are_read_from_its_trees_or_asked_for(tmp
             assert 0.87 < coverage(layer.calibrate(rows, y), new, TEST[1]) < 0.935
 
 
+def test_a_booster_that_was_trained_in_parts_is_not_refitted_with_the_last_settings():
+    first = xgboost.XGBRegressor(n_estimators=30, max_depth=8).fit(*TRAIN).get_booster()
+    last = xgboost.XGBRegressor(n_estimators=2, max_depth=1).fit(*TRAIN, xgb_model=first)
+    for trained in (last, overfitting(num_leaves=2).fit(*TRAIN, init_model=model().booster_)):
+        with pytest.raises(ValueError, match=r"has not kept its settings.*predictions="):
+            calibrated(trained, TRAIN, cv=3)
+
+
 def test_counts_under_a_log_link_get_whole_bounds_in_their_own_units():
     def counts(rows, seed):
         x = samples.numbers(rows, seed)[0]

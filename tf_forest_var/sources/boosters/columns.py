@@ -31,6 +31,8 @@ def are_numbers(values: Sequence[object]) -> bool:
 def places_among(column: int, values: Sequence[object]) -> Steps:
     """Each of these numbers' place among them, and NaN for any other number."""
     order = np.argsort(given := np.array(values, float))
+    if np.any(np.diff(given[order]) == 0):
+        raise ValueError(f"model's column {column} has categories that float64 cannot tell apart.")
     return Steps.of_ranges(column, given[order], above(given[order]), order, np.nan)
 
 

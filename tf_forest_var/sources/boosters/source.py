@@ -43,6 +43,7 @@ def like(wrapper: Regressor | None, **changes: object) -> Regressor:
 
 class BoosterSource(Source):
     knows_size = False
+    settings_advice = "Pass your own out-of-fold predictions="
 
     def __init__(self, forest: Forest, schema: Schema, share_per_tree: float) -> None:
         """The leaves' weights count training rows, of which each tree saw the given share.

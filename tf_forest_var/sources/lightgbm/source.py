@@ -37,7 +37,6 @@ def _share_per_tree(parameters: dict[str, str]) -> float:
 
 class LightGbmSource(BoosterSource):
     dtype = "float64"
-    settings_advice = "Pass your own out-of-fold predictions="
 
     def __init__(
         self, model: ModelText, forest: Forest, columns: Columns, wrapper: Regressor | None
@@ -55,6 +54,8 @@ class LightGbmSource(BoosterSource):
         self.knows_settings = given["boosting"] in ("dart", "rf") or np.allclose(
             rates, float(given["learning_rate"])
         )
+        if len(model.trees) > int(given["num_iterations"]):
+            self.knows_settings = False
         if model.objective == "custom" and objective is None:
             self._parameters["objective"], self.knows_settings = "regression", False
 

@@ -38,6 +38,8 @@ def load(model: base.BaseEstimator, learner: object) -> Imported:
     found = next((entry for kind, entry in _KINDS.items() if isinstance(model, kind)), None)
     if any(kind.__module__.startswith("quantile_forest") for kind in type(model).__mro__):
         found = _KINDS[forests.FORESTS]
+    if hasattr(model, "layer_"):
+        raise TypeError(f"model is an {name}, whose layer_ is a calibrated ForestVariance already.")
     if found is None and not name.endswith("SearchCV"):
         raise TypeError(f"model must be a forest, a gradient booster or one tree, got {name}.")
     if found is None or not hasattr(model, found[1]):

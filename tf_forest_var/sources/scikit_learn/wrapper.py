@@ -10,7 +10,14 @@ from tf_forest_var.core.schema import Schema
 from tf_forest_var.sources.base import Source
 
 _FACTS = (
-    *("dtype", "leaves_hold_means", "knows_settings", "knows_size", "bag_advice"),
+    *(
+        "dtype",
+        "leaves_hold_means",
+        "knows_settings",
+        "knows_size",
+        "bag_advice",
+        "settings_advice",
+    ),
     *("least_leaf_rows", "stray_rate", "depends_on_dtypes"),
 )
 

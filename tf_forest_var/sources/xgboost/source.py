@@ -16,7 +16,7 @@ _COUNTING = ("reg:squarederror", "reg:absoluteerror", "reg:quantileerror")
 
 class XgboostSource(BoosterSource):
     dtype = "float32"
-    settings_advice = "Pass the training parameters to ForestVariance as learner="
+    settings_advice = "Pass its parameters to ForestVariance as learner=, or pass predictions="
 
     def __init__(
         self,

@@ -49,7 +49,15 @@ def residuals(
     with source.quiet(), progress_bar("Cross-validation", total, "fit", verbose) as bar:
 
         def refit(train: Rows) -> Engine:
-            forest = source.refit(train.x.numpy(), train.y, train.weights)
+            try:
+                forest = source.refit(train.x.numpy(), train.y, train.weights)
+            except (MemoryError, ImportError):
+                raise
+            except Exception as error:  # Each library has errors of its own types.
+                raise ValueError(
+                    f"Cross-validation could not refit the model on {len(train):,} rows ({error}). "
+                    "Pass your own out-of-fold predictions=, or other rows with held_out=True."
+                ) from error
             bar.update()
             return NativeEngine(Ensemble.of(forest, source.schema, len(train)))
 

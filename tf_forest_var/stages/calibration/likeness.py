@@ -41,13 +41,14 @@ def require_alike(
             "Cross-validation refits the model on y, but y is shifted or scaled from what the "
             "model was trained on. Pass its own training set, or other rows with held_out=True."
         )
-    looseness = _size(train.y - own) - 1.2 * _size(train.y - theirs)
-    if engine.is_sum:  # A booster that fits more tightly than its copy may overfit.
-        looseness = np.maximum(looseness, _size(train.y - theirs) - 1.2 * _size(train.y - own))
-        looseness -= 0.05 * error
-    if not source.knows_settings and np.any(looseness > rounding):
+    own_size, their_size = _size(train.y - own), _size(train.y - theirs)
+    slack = rounding + 0.05 * error * engine.is_sum
+    is_looser = not source.knows_settings and np.any(own_size > 1.2 * their_size + slack)
+    # As after training in parts, of which a booster keeps only the last settings.
+    is_tighter = engine.is_sum and np.any(their_size > 1.2 * own_size + slack)
+    if is_looser or is_tighter:
         raise ValueError(
             "Cross-validation must refit the model, which has not kept its settings. Those that "
-            f"its trees suggest give a different one. {source.settings_advice}, or calibrate with "
+            f"it shows give a different one. {source.settings_advice}, or calibrate with "
             "held_out=True on other rows."
         )

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from sklearn import base, feature_selection, pipeline, preprocessing
+from sklearn import pipeline
 
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.target_transform import to_own_scale
 from tf_forest_var.sources import import_model
 from tf_forest_var.sources.base import Imported, Table
-from tf_forest_var.sources.scikit_learn.pipelines import folding
+from tf_forest_var.sources.scikit_learn.pipelines import folding, refitting
 from tf_forest_var.sources.scikit_learn.pipelines.needs import Needs, moved
 from tf_forest_var.sources.scikit_learn.pipelines.raw_columns import RawColumns, needs_of
 from tf_forest_var.sources.scikit_learn.unwrapping import thawed
@@ -59,28 +59,6 @@ def load(model: pipeline.Pipeline, example: pd.DataFrame | None = None) -> Impor
     return Imported(forest, _Source(model, forest, raw, inner, example))
 
 
-def _untrained(step: folding.Step) -> folding.Step:
-    """A copy that is frozen nowhere, and takes categories that its own rows do not have."""
-    step = base.clone(thawed(step))
-    for name, part in step.get_params().items():
-        if thawed(part) is not part:
-            step.set_params(**{name: _untrained(part)})
-    for part in (step, *step.get_params().values()):
-        if isinstance(part, preprocessing.OneHotEncoder) and part.handle_unknown == "error":
-            part.set_params(handle_unknown="ignore")
-        elif isinstance(part, preprocessing.OrdinalEncoder) and part.handle_unknown == "error":
-            part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
-    return step
-
-
-def _learns_from_y(step: folding.Step) -> bool:
-    is_selector = isinstance(step, feature_selection.SelectorMixin)
-    if is_selector or isinstance(step, preprocessing.TargetEncoder):
-        return not isinstance(step, feature_selection.VarianceThreshold)
-    parts = getattr(step, "steps", None) or getattr(step, "transformers_", ())
-    return any(_learns_from_y(thawed(part[1])) for part in parts)
-
-
 class _Source(Wrapper):
     def __init__(
         self,
@@ -101,21 +79,21 @@ class _Source(Wrapper):
         self.depends_on_dtypes = example is None
 
     def candidate_bags(self, rows: int) -> Iterator[Iterable[np.ndarray]]:
-        if any(map(_learns_from_y, _steps_of(self._model))):
+        if any(map(refitting.learns_from_y, _steps_of(self._model))):
             raise ValueError(
                 "a step of the pipeline learnt from every y, so no tree left a row out"
             )
         return super().candidate_bags(rows)
 
     def fit_like(self, x: Table, y: np.ndarray, weights: np.ndarray | None) -> pipeline.Pipeline:
-        steps = [(str(n), _untrained(step)) for n, step in enumerate(_steps_of(self._model))]
+        steps = refitting.untrained_steps(_steps_of(self._model))
         prepared = pipeline.Pipeline(steps).fit_transform(x, y)
         return pipeline.Pipeline([*steps, ("model", self._inner.fit_like(prepared, y, weights))])
 
     def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
         table, y = self._raw.table(x), np.asarray(to_own_scale(self.schema.transforms, y))
         if self._example is not None:
-            table = table.astype(self._example.select_dtypes(np.float32).dtypes)
+            table = table.astype(self._example.select_dtypes(folding.NARROW).dtypes)
         given = self._raw.as_given(table)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # The first fit has given them already.
@@ -124,6 +102,6 @@ class _Source(Wrapper):
         return self._raw.forest(forest, needs)
 
     def for_example(self, example: pd.DataFrame) -> Imported | None:
-        if np.dtype(np.float32) not in set(example.dtypes):
+        if example.select_dtypes(folding.NARROW[:2]).empty:
             return None
         return load(self._model, self._raw.example_like(example))

@@ -1,6 +1,7 @@
 """Carries needs back through imputers, bins and encoders, by what each gives for its few cases."""
 
 import dataclasses
+import numbers
 from collections.abc import Sequence
 
 import numpy as np
@@ -44,6 +45,10 @@ def _values(function: Function, outputs: scipy.sparse.csc_array) -> np.ndarray:
     return as_steps(function)(outputs[:, [function.column]].toarray()[:, 0].astype(float))
 
 
+def _is_exact_number(category: object) -> bool:
+    return isinstance(category, numbers.Real | np.bool_) and float(category) == category
+
+
 def through_encoder(step: base.BaseEstimator, needs: Needs) -> Needs:
     step = on_arrays(step)
     if isinstance(step, preprocessing.OneHotEncoder):
@@ -54,6 +59,11 @@ def through_encoder(step: base.BaseEstimator, needs: Needs) -> Needs:
         is_empty = pd.isna(all_categories)
         categories, empty = all_categories[~is_empty].tolist(), all_categories[is_empty].tolist()
         is_text = any(isinstance(category, str | bytes) for category in categories)
+        if not is_text and (odd := [c for c in categories if not _is_exact_number(c)]):
+            raise ValueError(
+                f"model encodes the category {odd[0]!r}, which is neither text nor a number that "
+                "float64 holds exactly. Train it on that column's astype(str)."
+            )
         unseen = _UNSEEN if is_text else 2 * max(map(abs, categories), default=0) + 1
         cases = [*categories, unseen, empty[-1] if empty else unseen]
         is_refused = np.array([refuses_unseen and case is unseen for case in cases])
@@ -89,7 +99,7 @@ def through_bins(step: preprocessing.KBinsDiscretizer, needs: Needs, dtype: type
         for key, function in needs:
             if key >= 0 and origins[function.column] == column:
                 steps = Steps(column, edges, _values(function, outputs), REFUSED)
-                pulled.append((key, steps.of_float32() if dtype is np.float32 else steps))
+                pulled.append((key, steps.after_rounding_to(dtype)))
         pulled.append((UNUSED, constant(column)))
     return pulled
 
@@ -116,7 +126,9 @@ def _filled(function: Function, marker: object, value: float) -> Function:
     return dataclasses.replace(function, categories=categories, values=values)
 
 
-def through_imputer(step: impute.SimpleImputer | impute.MissingIndicator, needs: Needs) -> Needs:
+def through_imputer(
+    step: impute.SimpleImputer | impute.MissingIndicator, needs: Needs, dtype: type
+) -> Needs:
     (origins, prefixes), marker = _origins(on_arrays(step)), step.missing_values
     pulled: Needs = [(UNUSED, constant(column)) for column in range(step.n_features_in_)]
     for key, function in needs:
@@ -126,6 +138,7 @@ def through_imputer(step: impute.SimpleImputer | impute.MissingIndicator, needs:
             function = constant(column, no, no)
         else:
             fill = step.statistics_[column]
+            fill = fill if dtype is np.float64 else dtype(fill)
             if isinstance(fill, str) and isinstance(function, Steps):
                 function = Lookup(column, [fill], function.values[:1], *[function.values[0]] * 2)
             value = at(function, [fill])[0]

@@ -12,6 +12,8 @@ from tf_forest_var.sources.scikit_learn.pipelines.needs import UNUSED, Needs, co
 from tf_forest_var.sources.scikit_learn.unwrapping import thawed
 
 Step: TypeAlias = base.BaseEstimator  # Or "passthrough", "drop" or None.
+# Narrow floats, and the types that do not widen them.
+NARROW = [np.float32, np.float16, np.int16, np.uint16, np.int8, np.uint8, np.bool_]
 _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
 
 
@@ -69,12 +71,13 @@ def _through_columns(step: compose.ColumnTransformer, needs: Needs, example: Tab
 
 
 def _arithmetic(example: Table | None) -> type:
-    """A step that is given float32 computes in it, and rounds otherwise than in float64."""
+    """A step that is given narrow floats computes in them, and rounds otherwise than in float64."""
     if example is None:
         return np.float64
     dtypes = example.dtypes if isinstance(example, pd.DataFrame) else [example.dtype]
     are_plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)
-    return np.float32 if are_plain and np.result_type(*dtypes) == np.float32 else np.float64
+    common = np.result_type(*dtypes) if are_plain else np.dtype(float)
+    return common.type if common.kind == "f" else np.float64
 
 
 def through_steps(steps: list[Step], needs: Needs, example: Table | None) -> Needs:
@@ -102,7 +105,7 @@ def pulled_back(step: Step, needs: Needs, example: Table | None) -> Needs:
     if _is(step, preprocessing.KBinsDiscretizer):
         return discrete.through_bins(step, needs, _arithmetic(example))
     if _is(step, (impute.SimpleImputer, impute.MissingIndicator)):
-        return discrete.through_imputer(step, needs)
+        return discrete.through_imputer(step, needs, _arithmetic(example))
     if _is(step, feature_selection.SelectorMixin):
         read: Needs = [(UNUSED, constant(column)) for column in range(step.n_features_in_)]
         return moved(needs, step.get_support(indices=True)) + read

@@ -71,6 +71,6 @@ def pulled_back(step: base.BaseEstimator, needs: Needs, columns: int, dtype: typ
         result = Steps(function.column, moved, function.values[: len(moved) + 1], missing)
         if lowest > -np.inf:
             result = result.with_range(-np.inf, lowest, outside or function.missing)
-        return result.of_float32() if dtype is np.float32 else result
+        return result.after_rounding_to(dtype)
 
     return [(key, before(function)) for (key, _), function in zip(needs, functions, strict=True)]

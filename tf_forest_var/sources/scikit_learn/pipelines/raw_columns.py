@@ -52,7 +52,7 @@ def needs_of(forest: Forest, schema: Schema, zero_is_missing: bool) -> tuple[For
             continue
         if zero_is_missing:
             steps = steps.with_range(0.0, np.finfo(float).smallest_subnormal, steps.missing)
-        needs.append((key, steps.of_float32() if schema.dtype == "float32" else steps))
+        needs.append((key, steps.after_rounding_to(schema.dtype)))
     return forest, needs
 
 

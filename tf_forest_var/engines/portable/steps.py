@@ -4,14 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_forest_var.core.steps import LOWEST_KEY, StepTable
+from tf_forest_var.engines.portable.keys import ordered_keys
 from tf_forest_var.util.variables import new_variable
-
-
-def ordered_keys(values: tf.Tensor, missing: int, dtype: tf.DType) -> tf.Tensor:
-    """Integers in the order of the floats, which no FPU mode can compare otherwise."""
-    bits = tf.bitcast(values, tf.int32 if values.dtype == tf.float32 else tf.int64)
-    keys = tf.cast(tf.where(bits < 0, bits ^ bits.dtype.max, bits), dtype)
-    return tf.where(tf.math.is_nan(values), tf.constant(missing, dtype), keys)
 
 
 class PortableSteps(tf.Module):
@@ -34,7 +28,7 @@ class PortableSteps(tf.Module):
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         by_column, parts = tf.transpose(x), []
         for columns, edges, values in zip(self._columns, self.edges, self.values, strict=True):
-            keys = ordered_keys(tf.gather(by_column, columns), LOWEST_KEY, tf.int64)
+            keys = ordered_keys(tf.gather(by_column, columns), LOWEST_KEY)
             parts.append(tf.gather(values, tf.searchsorted(edges, keys, "right"), batch_dims=1))
         stepped = parts[0] if len(parts) == 1 else tf.gather(tf.concat(parts, 0), self._order)
         return tf.transpose(stepped)

@@ -5,8 +5,8 @@ import tensorflow as tf
 
 from tf_forest_var.core.packed_forest import PackedForest
 from tf_forest_var.engines.base import Engine, TableReader
-from tf_forest_var.engines.portable_steps import PortableSteps
-from tf_forest_var.engines.portable_walk import PortableWalker
+from tf_forest_var.engines.portable.steps import PortableSteps
+from tf_forest_var.engines.portable.walk import PortableWalker
 from tf_forest_var.engines.refusals import Refusals
 from tf_forest_var.util.variables import outside_any_scope
 
@@ -25,7 +25,8 @@ class PortableEngine(Engine):
         return Refusals(self.trees).checked(x, self._steps(x)) if self._steps else x
 
     def _new_walker(self, packed: PackedForest) -> PortableWalker:
-        self.resources.append(walker := outside_any_scope(lambda: PortableWalker(packed)))
+        codes = self.trees.walked_codes()
+        self.resources.append(walker := outside_any_scope(lambda: PortableWalker(packed, codes)))
         return walker
 
     def leaves(self, x: tf.Tensor, trees: range) -> tf.Tensor:
