@@ -3,6 +3,9 @@ PYTHON ?= python3
 TOOLS := .venvs/tools
 CURRENT := .venvs/current
 TFDF := .venvs/tfdf
+TOOLCHAIN := .venvs/toolchain
+MACHINE := $(shell uname -m)
+OLD_GLIBC := $(abspath $(TOOLCHAIN))/bin/$(MACHINE)-conda-linux-gnu
 UV := $(TOOLS)/bin/uv
 PACKAGE := setup.py pyproject.toml MANIFEST.in \
 	$(shell find tf_forest_var -name '*.py') $(wildcard cc/core/* cc/ops/* cc/kernels/*)
@@ -11,7 +14,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 # Otherwise every new process may compile all of TensorFlow again.
 export UV_COMPILE_BYTECODE ?= 1
 
-.PHONY: demo test test-current test-tfdf test-install fuzz pictures lint format wheel clean
+.PHONY: demo test test-current test-tfdf test-oldest test-install fuzz pictures lint format wheel clean
 .DELETE_ON_ERROR:
 
 demo: $(CURRENT)/.installed
@@ -22,14 +25,25 @@ test: $(CURRENT)/.installed $(TFDF)/.installed
 	$(MAKE) -j2 --output-sync test-current test-tfdf
 
 test-current test-tfdf: test-%: $(CURRENT)/.installed $(TFDF)/.installed
-	CUDA_VISIBLE_DEVICES= OPENBLAS_NUM_THREADS=1 TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
+	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
 		.venvs/$*/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
+
+# Python 3.10, with the lowest release of everything that the package declares.
+test-oldest: $(CURRENT)/.installed
+	$(UV) venv --quiet --clear --python 3.10 .venvs/oldest
+	$(UV) pip install --quiet --python .venvs/oldest --resolution lowest-direct -r pyproject.toml \
+		--extra sklearn --extra lightgbm --extra xgboost --extra ydf --extra plot
+	$(UV) pip freeze --quiet --python .venvs/oldest > .venvs/oldest/lowest.txt
+	$(UV) pip install --quiet --python .venvs/oldest --constraints .venvs/oldest/lowest.txt \
+		--group test-tools dist/*.whl
+	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
+		.venvs/oldest/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
 
 test-install: $(CURRENT)/.installed
 	TFV_UV=$(abspath $(UV)) $(CURRENT)/bin/pytest -q -p no:cacheprovider tests/install
 
 fuzz: fuzz-ops $(CURRENT)/.installed
-	TFV_FUZZ_ROUNDS=20000 $(CURRENT)/bin/pytest -q -p no:cacheprovider tests/test_storage_fuzz.py
+	TFV_FUZZ_ROUNDS=20000 $(CURRENT)/bin/pytest -q -p no:cacheprovider tests/model/test_storage_fuzz.py
 
 pictures: $(CURRENT)/.installed
 	$(CURRENT)/bin/python examples/demo.py docs/images/two-tree.png
@@ -59,9 +73,18 @@ $(TOOLS)/.installed: pyproject.toml
 	$(UV) pip install --quiet --python $(TOOLS) --group lint
 	touch $@
 
-dist/.built: $(PACKAGE) | $(TOOLS)/.installed
+$(TOOLCHAIN)/.installed: cc/toolchain.py | $(TOOLS)/.installed
+	$(TOOLS)/bin/python $< $(abspath $(@D))
+	touch $@
+
+# The C++ runtime is linked in and hidden, since an old system's is too old as well.
+dist/.built: $(PACKAGE) $(TOOLCHAIN)/.installed
 	rm -rf dist
-	$(UV) build --quiet --python $(TOOLS)
+	CC=$(OLD_GLIBC)-gcc CXX=$(OLD_GLIBC)-g++ LDSHARED='$(OLD_GLIBC)-gcc -shared' \
+		LDCXXSHARED='$(OLD_GLIBC)-g++ -shared' \
+		LDFLAGS='-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL' \
+		$(UV) build --quiet --python $(TOOLS) \
+		--config-setting=--build-option=--plat-name=manylinux2014_$(MACHINE)
 	touch $@
 
 EXTRAS_current := sklearn,lightgbm,ydf,plot

@@ -6,6 +6,7 @@ bench: .venvs/bench/.installed $(TFDF)/.installed
 	$(BENCH) benchmarks/predict.py
 	$(BENCH) benchmarks/predict.py --threads 1 --only depth
 	$(BENCH) benchmarks/booster_speed.py
+	$(BENCH) benchmarks/pipeline_speed.py
 	$(BENCH) benchmarks/interfaces.py
 	$(BENCH) benchmarks/moments.py
 	$(BENCH) benchmarks/fitting.py

@@ -10,8 +10,8 @@ import tf_forest_var as tfv
 ROWS, TREES = 1_000_000, 100
 
 
-def by_bincount(ids, y, leaves):
-    powers = (None, y, y * y)
+def by_bincount(ids, y, leaves, w=None):
+    powers = (None, y, y * y) if w is None else (w, w * y, w * y * y)
     columns = (np.ascontiguousarray(column, np.intp) for column in ids.T)
     return np.array([[np.bincount(c, power, leaves) for power in powers] for c in columns])
 
@@ -36,7 +36,20 @@ def by_numba(ids, y, leaves, threads):
     return sums.transpose(0, 2, 1)
 
 
-def run(leaves, threads):
+@numba.njit(parallel=True)
+def weighted_by_numba(ids, y, leaves, w, threads):
+    trees = ids.shape[1]
+    sums = np.zeros((trees, leaves, 3))
+    for thread in numba.prange(threads):
+        for i in range(len(y)):
+            for tree in range(trees * thread // threads, trees * (thread + 1) // threads):
+                sums[tree, ids[i, tree], 0] += w[i]
+                sums[tree, ids[i, tree], 1] += w[i] * y[i]
+                sums[tree, ids[i, tree], 2] += w[i] * y[i] * y[i]
+    return sums.transpose(0, 2, 1)
+
+
+def run(leaves, is_weighted, threads):
     rng = np.random.default_rng(0)
     ids, y = rng.integers(0, leaves, (ROWS, TREES), np.int32), rng.normal(3, 1, ROWS)
     tensors = tf.constant(ids), tf.constant(y), leaves
@@ -47,16 +60,24 @@ def run(leaves, threads):
         "bincount": lambda: by_bincount(ids, y, leaves),
         "Numba": lambda: by_numba(ids, y, leaves, threads),
     }
+    names = list(others)
+    if is_weighted:
+        tensors += (tf.constant(w := rng.exponential(size=ROWS)),)
+        others = {
+            "bincount": lambda: by_bincount(ids, y, leaves, w),
+            "Numba": lambda: weighted_by_numba(ids, y, leaves, w, threads),
+        }
     ours = tfv.ops.leaf_moments(*tensors)
     for other in others.values():
         np.testing.assert_allclose(np.stack([ours.count, ours.sum, ours.sum_squares], 1), other())
     times = race({"ours": lambda: tfv.ops.leaf_moments(*tensors)} | others, rounds=3)
-    row(f"{leaves:,}", duration(times["ours"]), *ratios(times, others))
+    row(f"{leaves:,}" + ", weighted" * is_weighted, duration(times["ours"]), *ratios(times, names))
 
 
 if __name__ == "__main__":
     given = options(__doc__)
     numba.set_num_threads(given.threads)
     header("Leaves", "Ours", "unsorted_segment_sum", "with XLA", "bincount", "Numba")
-    for leaves in (256, 4096):
-        run(leaves, given.threads)
+    for leaves in (256, 1500, 4096):
+        for is_weighted in (False, True):
+            run(leaves, is_weighted, given.threads)

@@ -1,6 +1,7 @@
 """The portable SavedModel against TF-DF's own. Needs the TF-DF stack."""
 
 import contextlib
+import functools
 import io
 import tempfile
 
@@ -13,6 +14,11 @@ from timing import duration, header, options, race, ratios, row
 import tf_forest_var as tfv
 
 PEERS = ("TF-DF, mean only", "TF-DF leaves + gather")
+QUESTIONS = {
+    "serving_default": {},
+    "serving_quantiles": {"levels": [[0.1, 0.5, 0.9]]},
+    "serving_cdf": {"thresholds": [[15.0]]},
+}
 
 
 def run(name, folder):
@@ -43,18 +49,40 @@ def run(name, folder):
     model.save(f"{folder}/theirs")
     loaded = [tf.saved_model.load(f"{folder}/{part}") for part in ("ours", "theirs")]
     ours, theirs = (each.signatures["serving_default"] for each in loaded)
+    tfv.export(layer.calibrate(x, y), f"{folder}/calibrated")
+    calibrated = tf.saved_model.load(f"{folder}/calibrated")
     for rows in (1, 1024, 16_384):
         new = tf.constant(shape.rows(rows, seed=1)[0])
         np.testing.assert_allclose(ours(new)["mean"], theirs(new)["output_1"][:, 0], rtol=1e-5)
         np.testing.assert_allclose(ours(new)["within_variance"], by_leaves(new), rtol=1e-5)
         calls = zip(("ours", *PEERS), (ours, theirs, by_leaves), strict=True)
         times = race({key: lambda call=call, new=new: call(new) for key, call in calls})
-        row(name, f"{rows:,}", duration(times["ours"]), *ratios(times, PEERS))
+        questions = race(
+            {
+                key: functools.partial(
+                    calibrated.signatures[key],
+                    inputs=new,
+                    **{
+                        given: tf.constant(values * rows, tf.float64)
+                        for given, values in more.items()
+                    },
+                )
+                for key, more in QUESTIONS.items()
+            },
+            3,
+        )
+        row(
+            name,
+            f"{rows:,}",
+            duration(times["ours"]),
+            *ratios(times, PEERS),
+            *map(duration, questions.values()),
+        )
 
 
 if __name__ == "__main__":
     given = options(__doc__)
-    header("TF-DF forest", "Rows", "Portable", *PEERS)
+    header("TF-DF forest", "Rows", "Portable", *PEERS, "Calibrated", "3 quantiles", "cdf")
     for name in ("100 trees, depth 16", "depth 6"):
         if given.only in name:
             with tempfile.TemporaryDirectory() as folder:

@@ -18,6 +18,8 @@ import tf_forest_var as tfv
 FORESTS = {
     "100 trees, depth 16": SHAPES["100 trees, depth 16"],
     "fully grown, 100,000 rows": Shape(depth=None, training_rows=100_000),
+    "12 such trees, 100,000 rows": Shape(12, None, training_rows=100_000),
+    "12 such trees, 1,000,000 rows": Shape(12, None, training_rows=1_000_000),
 }
 
 

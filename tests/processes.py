@@ -8,8 +8,8 @@ TESTS = Path(__file__).parent
 
 
 def run_python(code, *arguments, python=sys.executable, cwd=None, env=None):
-    # -P keeps the checkout from shadowing the installed package.
-    command = [str(python), "-P", "-c", code, *map(str, arguments)]
+    # The checkout must not shadow the installed package.
+    command = [str(python), "-c", f"import sys; sys.path.remove('')\n{code}", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=env, timeout=300)
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout

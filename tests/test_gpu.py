@@ -3,8 +3,11 @@
 `make test-gpu-build` runs this file against a copy of the package that has the library.
 """
 
+import contextlib
 import os
+import re
 import warnings
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -78,6 +81,27 @@ def test_a_library_for_another_build_is_not_loaded(package, monkeypatch, change)
     monkeypatch.setattr(tf, "load_op_library", lambda path: pytest.fail(f"loaded {path}"))
     with pytest.warns(RuntimeWarning, match=r"built for another TensorFlow.*make gpu"):
         assert not gpu_library.load(package)
+
+
+@pytest.mark.parametrize(("capability", "is_used"), [((7, 5), False), ((8, 0), True)])
+def test_a_gpu_older_than_the_compiled_architectures_leaves_the_cpu_ops(
+    package, monkeypatch, capability, is_used
+):
+    options = (Path(__file__).parents[1] / "cc/cuda/nvcc.options").read_text()
+    assert min(re.findall(r"sm_(\d)(\d)\b", options)) == tuple(
+        map(str, gpu_library.OLDEST_ARCHITECTURE)
+    )
+    gpu_library.expected_path(package).touch()
+    details, loaded = {"device_name": "Tesla T4", "compute_capability": capability}, []
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [GPU])
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: details)
+    monkeypatch.setattr(tf, "load_op_library", loaded.append)
+    with (
+        contextlib.nullcontext()
+        if is_used
+        else pytest.warns(RuntimeWarning, match="Tesla T4 is older")
+    ):
+        assert gpu_library.load(package) == bool(loaded) == is_used
 
 
 def test_a_damaged_library_leaves_the_cpu_ops_and_says_how_to_rebuild(package):

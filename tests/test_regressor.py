@@ -16,6 +16,7 @@ import tf_forest_var as tfv
 
 @pytest.mark.filterwarnings("ignore")
 def test_passes_scikit_learns_estimator_checks():
+    pytest.importorskip("sklearn", "1.6")
     results = check_estimator(
         tfv.UncertaintyRegressor(ensemble.RandomForestRegressor(8)), on_fail=None
     )

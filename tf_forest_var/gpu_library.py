@@ -10,6 +10,7 @@ from pathlib import Path
 import tensorflow as tf
 
 ANY_BUILD = "_gpu_ops-*.so"
+OLDEST_ARCHITECTURE = (8, 0)  # Of those in cc/cuda/nvcc.options.
 
 
 def expected_path(package: Path) -> Path:
@@ -22,10 +23,27 @@ def expected_path(package: Path) -> Path:
     return package / f"_gpu_ops-tf{tf.__version__}-{build:08x}.so"
 
 
+def _too_old() -> list[str]:
+    """The GPUs that could not start the kernels. Asking does not initialise them."""
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return [
+        gpu.get("device_name", "a GPU")
+        for gpu in details
+        if gpu.get("compute_capability", (0, 0)) < OLDEST_ARCHITECTURE
+    ]
+
+
 def load(package: Path) -> bool:
     """Registers the GPU kernels if a library that suits is there, and says whether it did."""
     found = sorted(package.glob(ANY_BUILD))
     if not found:
+        return False
+    if old := _too_old():
+        capability = ".".join(map(str, OLDEST_ARCHITECTURE))
+        message = (
+            f"tf_forest_var runs on the CPU, because {old[0]} is older than compute capability"
+        )
+        warnings.warn(f"{message} {capability}.", RuntimeWarning, stacklevel=2)
         return False
     expected = expected_path(package)
     if expected not in found:

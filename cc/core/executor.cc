@@ -55,6 +55,46 @@ class Batch {
   std::condition_variable finished_;
 };
 
+// Waking a thread takes as long as a small job. So a helper stays for a moment, and joins any batch
+// that begins meanwhile, as the next call of a serving loop does.
+class Newest {
+ public:
+  static Newest& Get() {
+    static auto* const newest = new Newest;
+    return *newest;
+  }
+
+  uint64_t Set(std::shared_ptr<Batch> batch) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    batch_ = std::move(batch);
+    return ++number_;
+  }
+
+  void HelpWithThoseAfter(uint64_t seen) {
+    for (int joined = 0; joined < kMostToJoin && ComesSoon(seen); ++joined) {
+      std::unique_lock<std::mutex> lock(mutex_);
+      const std::shared_ptr<Batch> batch = batch_;
+      seen = number_;
+      lock.unlock();
+      batch->Work();
+    }
+  }
+
+ private:
+  static constexpr int kMostToJoin = 64;  // Then the pool's own queue has its turn.
+
+  bool ComesSoon(uint64_t seen) const {
+    const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(80);
+    while (number_ == seen && std::chrono::steady_clock::now() < end) {
+    }
+    return number_ != seen;
+  }
+
+  std::mutex mutex_;
+  std::shared_ptr<Batch> batch_;
+  std::atomic<uint64_t> number_{0};
+};
+
 }  // namespace
 
 int Executor::ThreadsFor(int64_t rows, int64_t trees) const {
@@ -65,9 +105,13 @@ int Executor::ThreadsFor(int64_t rows, int64_t trees) const {
 void Executor::Run(int count, const std::function<void(int)>& task) const {
   if (count == 1) return task(0);
   const auto batch = std::make_shared<Batch>(count, task);
+  const uint64_t number = threads > 1 ? Newest::Get().Set(batch) : 0;
   try {
     for (int helper = 1; helper < std::min(count, threads); ++helper) {
-      schedule([batch] { batch->Work(); });
+      schedule([batch, number] {
+        batch->Work();
+        Newest::Get().HelpWithThoseAfter(number);
+      });
     }
   } catch (const std::exception&) {
     // Earlier helpers may be running `task`, so carry on with those.

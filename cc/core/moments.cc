@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "cc/core/leaf_id_tiles.h"
+#include "cc/core/leaf_id_sums.h"
 #include "cc/core/refusals.h"
 #include "cc/core/walker.h"
 
@@ -77,6 +77,8 @@ class TreeShare {
     }
   }
 
+  LeafSums* sums() { return sums_.data(); }
+
   const int64_t begin, end;
 
  private:
@@ -112,16 +114,8 @@ void Accumulate(const Moments& moments, const Executor& executor, Fill fill) {
 }  // namespace
 
 void Run(const LeafMomentsJob& job, const Executor& executor) {
-  Accumulate(job.moments, executor, [&](TreeShare& share) {
-    LeafIdTiles tiles(job.leaves, job.moments.leaf_offsets);
-    for (int64_t row = 0; row < job.leaves.rows; row += tiles.kRows) {
-      const int rows = std::min<int64_t>(tiles.kRows, job.leaves.rows - row);
-      for (int64_t tree = share.begin; tree < share.end; tree += tiles.kTrees) {
-        const int trees = std::min<int64_t>(tiles.kTrees, share.end - tree);
-        share.Add(row, rows, tree, trees, tiles.Read(row, rows, tree, trees));
-      }
-    }
-  });
+  Accumulate(job.moments, executor,
+             [&](TreeShare& share) { AddLeafIds(job, share.begin, share.end, share.sums()); });
 }
 
 void Run(const ForestMomentsJob& job, const Executor& executor) {

@@ -30,10 +30,15 @@ struct alignas(32) LeafSums {
     // The first row becomes the pivot, and so does any that outweighs all before it: a light
     // outlier as pivot would cancel the digits of the rest.
     if (__builtin_expect(w > weight, 0)) MovePivot(y);
-    const double deviation = y - pivot;
-    weight += w;
-    sum += w * deviation;
-    squares += w * deviation * deviation;
+    const double deviation = y - pivot, weighted = w * deviation;
+    const LeafSums more{w, 0, weighted, weighted * deviation};
+#ifdef __CUDACC__
+    weight += more.weight, sum += more.sum, squares += more.squares;
+#else
+    // One load, addition and store for all of them.
+    typedef double Four __attribute__((vector_size(32), may_alias));
+    *reinterpret_cast<Four*>(this) += Four{more.weight, more.pivot, more.sum, more.squares};
+#endif
   }
 
   TFV_SHARED double Mean() const { return weight > 0 ? pivot + sum / weight : 0; }

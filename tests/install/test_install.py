@@ -1,8 +1,10 @@
 """Installs the package into new environments outside the checkout. Run by `make test-install`."""
 
 import os
+import re
 import subprocess
 import sys
+import zipfile
 
 import pytest
 from processes import run_python
@@ -40,3 +42,11 @@ def test_runs_the_readme_example_and_names_missing_extras(origin, tmp_path):
     install = [UV, "pip", "install", "-q", "--python", python, requirement]
     subprocess.run(install, cwd=tmp_path, check=True)
     assert_prints_an_interval(run_python(EXAMPLE + MISSING_EXTRAS, python=python, cwd=tmp_path))
+
+
+def test_the_wheel_asks_no_more_of_a_system_than_tensorflows_own(tmp_path):
+    (wheel,) = ROOT.glob("dist/*manylinux2014*.whl")
+    library = zipfile.ZipFile(wheel).extract("tf_forest_var/_cpu_ops.so", tmp_path)
+    headers = subprocess.check_output(["objdump", "-p", library], text=True)
+    versions = re.findall(r"GLIBC_2\.(\d+)", headers)
+    assert max(map(int, versions)) <= 17 and "libstdc++" not in headers and "libgcc" not in headers

@@ -120,9 +120,9 @@ def test_a_ydf_models_label_and_weights_are_found_in_x(tmp_path):
     assert found.calibrate(x.assign(y=y, w=2)).calibration.method == "held out"
 
 
-def test_importing_prints_nothing_beyond_tensorflows_own_lines():
+def test_importing_prints_nothing_beyond_tensorflows_own_lines(tmp_path):
     code = "import tensorflow, os; os.write(1, b'|'); os.write(2, b'|'); import tf_forest_var"
     done = subprocess.run(
-        [sys.executable, "-P", "-c", code], capture_output=True, env={}, check=True
+        [sys.executable, "-c", code], capture_output=True, env={}, cwd=tmp_path, check=True
     )
     assert done.stdout.endswith(b"|") and done.stderr.endswith(b"|"), done.stderr

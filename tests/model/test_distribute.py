@@ -8,7 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import samples
+import tensorflow as tf
 from processes import TESTS
+
+import tf_forest_var as tfv
+from tf_forest_var.data.rows import Rows
+from tf_forest_var.model import distribute
+from tf_forest_var.stages.shard import Shard
 
 EXAMPLE = Path(__file__).parents[2] / "examples/multi_worker.py"
 
@@ -82,3 +88,26 @@ def test_the_example_runs():
     assert done.returncode == 0, done.stderr[-3000:]
     first, second = (line.split()[-1] for line in done.stdout.splitlines() if "variance" in line)
     assert first == second and float(first) == pytest.approx(0.81, abs=0.15)
+
+
+def test_workers_with_the_same_few_distinct_rows_are_not_taken_for_one(monkeypatch):
+    engine = tfv.LeafVariance([2]).estimator.engine
+
+    def message(ones):
+        """Whichever of the two rows has the lower hash fills the whole sketch."""
+        ids = (np.arange(60_000) < ones).astype(np.int32)[:, None]
+        shard = Shard.of(engine, Rows(tf.constant(ids), 1.0 * ids, None))
+        return {
+            "forest": engine.fingerprint,
+            "sketch": shard.sketch,
+            "record": np.array(shard.record),
+            **vars(shard.moments),
+        }
+
+    messages = [message(30_000), message(30_100)]
+    assert np.array_equal(*(each["sketch"] for each in messages))
+    monkeypatch.setattr(distribute, "_exchange", lambda *_: messages)
+    assert distribute.combine(None, engine, Shard).record.rows == 120_000
+    messages[1] = message(30_000)
+    with pytest.raises(ValueError, match="same rows as another"):
+        distribute.combine(None, engine, Shard)

@@ -1,12 +1,15 @@
 """Runs the serving example, against a real server where there is one."""
 
+import base64
 import contextlib
+import http.server
 import json
 import os
 import runpy
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -49,6 +52,53 @@ def test_tf_servings_own_messages_read_the_warm_up_requests(example):
     assert sorted(request.inputs) == sorted(ROWS)
 
 
+def assert_the_rest_client_is_answered(env, expected):
+    replies = json.loads(
+        subprocess.check_output([sys.executable, EXAMPLES / "serving/rest_client.py"], env=env)
+    )
+    for rows in (replies["outputs"], replies["from examples"]):
+        assert_outputs_close({key: [row[key] for row in rows] for key in rows[0]}, expected, 1e-5)
+    assert (
+        expected["lower"][0]
+        < replies["quantiles"][0][0]
+        < replies["quantiles"][0][1]
+        < expected["upper"][0]
+    )
+    assert 0 < replies["cdf"][0][0] < 1
+
+
+def test_the_rest_client_drives_every_signature_of_a_stand_in_server(example):
+    loaded, asked = tf.saved_model.load(str(example[0] / "models/price/1")), set()
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(
+                self.rfile.read(int(self.headers["Content-Length"])), object_hook=from_base64
+            )
+            asked.add(name := request["signature_name"])
+            specs = loaded.signatures[name].structured_input_signature[1]
+            rows = request["instances"]
+            assert all(row.keys() == specs.keys() for row in rows)
+            out = loaded.signatures[name](
+                **{k: tf.constant([row[k] for row in rows], s.dtype) for k, s in specs.items()}
+            )
+            by_row = [{key: out[key][n].numpy().tolist() for key in out} for n in range(len(rows))]
+            self.send_response(200)
+            self.end_headers()
+            replies = [row if len(row) > 1 else row.popitem()[1] for row in by_row]
+            self.wfile.write(json.dumps({"predictions": replies}).encode())
+
+    def from_base64(value):
+        return base64.b64decode(value["b64"]) if "b64" in value else value
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env = os.environ | {"REST_PORT": str(server.server_port), "no_proxy": "127.0.0.1"}
+        assert_the_rest_client_is_answered(env, example[1])
+        server.shutdown()
+    assert asked == set(loaded.signatures)
+
+
 def server_command(folder, env):
     if shutil.which("tensorflow_model_server"):
         ports = [f"--port={env['GRPC_PORT']}", f"--rest_api_port={env['REST_PORT']}"]
@@ -83,6 +133,7 @@ def test_a_real_server_answers_curl_and_grpc(example):
                 break
             time.sleep(1)
         assert not rest.returncode, rest.stderr
+        assert_the_rest_client_is_answered(env, expected)
         grpc = subprocess.check_output(
             [sys.executable, EXAMPLES / "serving/grpc_client.py"], env=env
         )

@@ -8,7 +8,7 @@ import pytest
 import quantile_forest
 import samples
 import xgboost
-from sklearn import clone, ensemble, frozen, model_selection, multioutput, preprocessing, tree
+from sklearn import clone, ensemble, model_selection, multioutput, preprocessing, tree
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import make_pipeline
 
@@ -142,7 +142,7 @@ def search(model, name):
 )
 def test_wrappers_nest_in_any_order(nested):
     train, (x, y) = pipelines.houses(1000), pipelines.houses(4000, seed=1)
-    model = frozen.FrozenEstimator(clone(nested).fit(*train))
+    model = pytest.importorskip("sklearn.frozen").FrozenEstimator(clone(nested).fit(*train))
     layer = samples.calibrated(model, train, cv=5)
     np.testing.assert_allclose(layer(x)["mean"], model.predict(x), 1e-5)
     assert 0.875 < samples.coverage(layer, x, y) < 0.945

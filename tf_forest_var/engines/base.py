@@ -139,9 +139,7 @@ class Engine(abc.ABC):
 
     def in_blocks(self, work: Callable[[tf.Tensor], T], x: tf.Tensor) -> T:
         """For work that holds a rows x trees matrix."""
-        return map_row_blocks(
-            work, x, max(64, (1 << int(__import__("os").environ.get("BK", 17))) // self.num_trees)
-        )
+        return map_row_blocks(work, x, max(64, (1 << 17) // self.num_trees))
 
     def stepped(self, x: tf.Tensor) -> tf.Tensor:
         """The matrix that the trees read."""
@@ -195,10 +193,12 @@ class Engine(abc.ABC):
         def of_block(block: tf.Tensor) -> Summary:
             values = tf.gather_nd(table, self.table_rows(block)[:, :, None])
             shifted = values - (pivot := values[0])
-            shift = tf.reduce_mean(shifted, axis=0)
+            shift = tf.reduce_sum(shifted, axis=0) / self.num_trees
             means, squares = pivot + shift, tf.zeros_like(shift)
             if self.has_variances or not self.is_sum:
-                squares = tf.nn.relu(tf.reduce_mean(tf.square(shifted), axis=0) - tf.square(shift))
+                squares = tf.nn.relu(
+                    tf.reduce_sum(tf.square(shifted), axis=0) / self.num_trees - tf.square(shift)
+                )
             between = EXACT.column(squares, "prediction", targets)
             mean, within = (EXACT.column(means, name, targets) for name in EXACT.names)
             exact = (

@@ -92,7 +92,7 @@ def combine(strategy: tf.distribute.Strategy, engine: Engine, read: Callable[[],
             moments = Moments(message["count"], message["mean"], message["deviations"])
             shard = Shard(moments, message["sketch"], Record(*message["record"].tolist()))
             # A sketch of discrete rows can be all one hash, so the leaves must agree too.
-            rows = shard.sketch.tobytes(), zlib.crc32(moments.count.data)
+            rows = shard.sketch.tobytes(), *(zlib.crc32(a.data) for a in vars(moments).values())
             if moments.count.any() and rows in seen:
                 raise ValueError(
                     f"Worker {worker} read the same rows as another, which would count them twice. "

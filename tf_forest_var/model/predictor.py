@@ -1,19 +1,24 @@
 """Computes a layer's outputs with a given engine and tables."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
+import numpy as np
 import scipy.sparse
 import tensorflow as tf
 
 from tf_forest_var.data.rows import dense_pieces
+from tf_forest_var.data.tables import in_batches
 from tf_forest_var.engines.base import Engine, TableReader
 from tf_forest_var.model.statistics import Statistics
 from tf_forest_var.stages.base import Batch, Stage
 from tf_forest_var.util.types import Features
 
+# TensorFlow copies an array. Small copies reuse their memory, and a large one waits for new pages.
+_BYTES_PER_PIECE = 1 << 23
 
-@dataclasses.dataclass(frozen=True)
+
+@dataclasses.dataclass
 class Predictor:
     engine: Engine
     statistics: Statistics
@@ -29,6 +34,14 @@ class Predictor:
         x = self.engine.encoder(inputs)
         return Batch(self.engine, x, self.tables, self.statistics.targets, walked)
 
+    def _pieces(self, inputs: Features) -> Iterator[Features] | None:
+        if type(inputs) is not np.ndarray:
+            is_sparse = scipy.sparse.issparse(inputs)
+            return dense_pieces(inputs, self.engine.encoder) if is_sparse else None
+        if inputs.nbytes <= 2 * _BYTES_PER_PIECE or len(inputs) < 2 or not tf.executing_eagerly():
+            return None
+        return in_batches(inputs, max(len(inputs) * _BYTES_PER_PIECE // inputs.nbytes, 1))
+
     def outputs(
         self, inputs: Features, selected: Sequence[str] | None, dtype: tf.DType
     ) -> dict[str, tf.Tensor]:
@@ -36,8 +49,7 @@ class Predictor:
         keys = self.statistics.available(selected)
         if self.on_call:
             self.on_call(inputs)
-        if scipy.sparse.issparse(inputs):
-            pieces = dense_pieces(inputs, self.engine.encoder)
+        if pieces := self._pieces(inputs):
             parts = [self.outputs(piece, keys, dtype) for piece in pieces]
             return {key: tf.concat([part[key] for part in parts], 0) for key in keys}
         needed: dict[Stage, list[str]] = {}

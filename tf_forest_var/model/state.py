@@ -46,12 +46,18 @@ class State:
     def _current_eagerly(self) -> Statistics:
         # A checkpoint writes the variables without telling anyone; the stamp gives it away.
         current = self._current
-        if np.asarray(self.header.value())[-1] == current.stamp:
+        if self._stamp() == current.stamp:
             return current
         with self.lock:
-            if np.asarray(self.header.value())[-1] != self._current.stamp:
+            if self._stamp() != self._current.stamp:
                 self._adopt_checkpoint()
             return self._current
+
+    def _stamp(self) -> int:
+        """By the raw op, since every call pays for it."""
+        return memoryview(tf.raw_ops.ReadVariableOp(resource=self.header.handle, dtype=tf.int64))[
+            -1
+        ]
 
     def _adopt_checkpoint(self) -> None:
         restored = {name: np.asarray(variable.value()) for name, variable in self.variables.items()}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tf_forest_var.core.target_transform import Transforms
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.engines.base import Engine, Summary, TableReader, as_output
 from tf_forest_var.sources.base import Source
@@ -60,9 +61,12 @@ class Batch:
     ) -> None:
         self.engine, self.x, self.tables, self.targets = engine, x, tables, targets
         self._walked = walked
-        self.transforms = engine.transforms(targets)
         # Without functools.cached_property, which in Python 3.11 locks out other threads.
         self._summary: Summary | None = None
+
+    @property
+    def transforms(self) -> Transforms:
+        return self.engine.transforms(self.targets)
 
     @property
     def leaf_table(self) -> tf.Tensor:
