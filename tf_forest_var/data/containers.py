@@ -8,7 +8,7 @@ import scipy.sparse
 import tensorflow as tf
 
 from tf_forest_var.data import host_columns
-from tf_forest_var.util.types import Array, Features
+from tf_forest_var.util.types import Array, Features, is_tensor
 
 
 def as_table(inputs: Features) -> Features:
@@ -46,7 +46,7 @@ def _as_array(name: str, values: Features) -> Array:
         raise TypeError(f"{name} is a SparseTensor. Fill its gaps with tf.sparse.to_dense first.")
     if isinstance(values, tf.RaggedTensor):
         raise TypeError(f"{name} is ragged, but the forest takes rows of equal length.")
-    if tf.is_tensor(values):
+    if is_tensor(values):
         return tf.convert_to_tensor(values)
     if scipy.sparse.issparse(values):
         return as_dense(values, 0)

@@ -11,7 +11,7 @@ from tf_forest_var.core.schema import Feature, Schema
 from tf_forest_var.core.target_transform import Transforms
 from tf_forest_var.data import host_columns, tensor_columns
 from tf_forest_var.data.containers import as_matrix, as_table
-from tf_forest_var.util.types import Array, Features, Values
+from tf_forest_var.util.types import Array, Features, Values, is_tensor
 
 
 def _listed(names: list[str]) -> str:
@@ -104,7 +104,7 @@ class FeatureEncoder:
         matrix = as_matrix("x", inputs, schema.num_columns)
         if schema.is_numerical:
             return tf.convert_to_tensor(self._numbers("x", matrix))
-        if tf.is_tensor(matrix) or matrix.dtype.kind not in "OUS":
+        if is_tensor(matrix) or matrix.dtype.kind not in "OUS":
             named = [feature.name for feature in schema.features if feature.categories]
             raise ValueError(
                 f"x is a matrix of numbers, which could be the categories of {_listed(named)} or "
@@ -140,7 +140,7 @@ class FeatureEncoder:
         return self._join([self._encode(f"x[{n!r}]", index, inputs[n]) for index, n in names])
 
     def _numbers(self, name: str, values: Array) -> Array:
-        if tf.is_tensor(values):
+        if is_tensor(values):
             return tensor_columns.as_numbers(name, values, self.schema.dtype)
         return host_columns.as_numbers(name, values, self.schema.dtype)
 
@@ -156,7 +156,7 @@ class FeatureEncoder:
         if not feature.categories:
             return self._numbers(name, values)
         is_flat = len(values.shape) == 1
-        if tf.is_tensor(values):
+        if is_tensor(values):
             columns = [values] if is_flat else tf.unstack(values, axis=1)
             tables = self._tables_of[index]
             codes = [t.as_codes(name, c) for t, c in zip(tables, columns, strict=True)]
@@ -173,7 +173,7 @@ class FeatureEncoder:
             raise ValueError(f"The columns of x differ in their number of rows: {found}.")
         if len(parts) == 1 and len(parts[0].shape) == 2:
             return tf.convert_to_tensor(parts[0])
-        if not any(map(tf.is_tensor, parts)):
+        if not any(map(is_tensor, parts)):
             return _from_columns(np.vstack([part.T for part in parts]))
         if all(len(part.shape) == 1 for part in parts):
             return _from_columns(tf.stack(parts))

@@ -16,3 +16,8 @@ Examples: TypeAlias = Features | tf.data.Dataset
 # Values once they are known to be rectangular.
 Array: TypeAlias = np.ndarray | tf.Tensor
 Verbose: TypeAlias = Literal["auto", 0, 1, 2]
+
+
+def is_tensor(values: object) -> bool:
+    """TensorFlow's own test takes as long for one array as encoding a thousand of its cells."""
+    return not isinstance(values, np.ndarray | pd.Series) and tf.is_tensor(values)
