@@ -55,8 +55,12 @@ def run(name, folder):
         new = tf.constant(shape.rows(rows, seed=1)[0])
         np.testing.assert_allclose(ours(new)["mean"], theirs(new)["output_1"][:, 0], rtol=1e-5)
         np.testing.assert_allclose(ours(new)["within_variance"], by_leaves(new), rtol=1e-5)
-        calls = zip(("ours", *PEERS), (ours, theirs, by_leaves), strict=True)
-        times = race({key: lambda call=call, new=new: call(new) for key, call in calls})
+        calls = (
+            functools.partial(ours, inputs=new),
+            functools.partial(theirs, input_1=new),
+            functools.partial(by_leaves, new),
+        )
+        times = race(dict(zip(("ours", *PEERS), calls, strict=True)))
         questions = race(
             {
                 key: functools.partial(

@@ -1,11 +1,17 @@
-"""The README's example, and what it must print."""
+"""The code in the docs, and what the README's last example must print."""
 
 import ast
 import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+
+
+def code_in(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+EXAMPLE = code_in(ROOT / "README.md")[-1]
 
 
 def assert_prints_an_interval(output):

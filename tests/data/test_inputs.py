@@ -222,3 +222,11 @@ def test_bad_settings(settings):
     with pytest.raises((ValueError, TypeError), match=name) as raised:
         tfv.LeafVariance(**{"num_leaves": 3} | settings)
     assert repr(value) in str(raised.value)
+
+
+def test_a_large_array_is_read_in_pieces_with_the_same_result(monkeypatch):
+    x, y = samples.numbers(5000)
+    layer = samples.adapted(samples.numbers_model(), x, y)
+    expected = layer(x)["variance"]
+    monkeypatch.setattr(tfv.model.predictor, "_BYTES_PER_PIECE", 1000)
+    np.testing.assert_array_equal(layer(x)["variance"], expected)

@@ -22,6 +22,7 @@ MODES = [
     {"boost_from_average": False, "extra_trees": True},
 ]
 OBJECTIVES = ["regression", "l1", "huber", "quantile", "mape", "poisson", "gamma", "tweedie"]
+OBJECTIVES += ["cross_entropy"]
 
 
 def fitted(x, y, fit=None, **parameters):
@@ -41,7 +42,14 @@ def assert_like_lightgbm(model, x, given=None):
 def test_reaches_lightgbms_own_leaves_and_predictions(mode, seed, objective, as_matrix):
     x, y = boosters.frame(seed=seed, words=["rot", "grün", "青", "", "nan"])
     x, fit = (boosters.matrix(x), {"categorical_feature": [2, 4]}) if as_matrix else (x, {})
-    assert_like_lightgbm(fitted(x, y, fit, objective=objective, **mode), x)
+    assert_like_lightgbm(fitted(x, y / y.max(), fit, objective=objective, **mode), x)
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_each_objective_has_its_link(objective):
+    x, y = boosters.frame()
+    model = fitted(x, y / y.max(), objective=objective)
+    np.testing.assert_allclose(boosters.mean(model, x), model.predict(x), 1e-12)
 
 
 def test_categories_may_be_unseen_reordered_or_plain_text():

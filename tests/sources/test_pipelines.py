@@ -79,6 +79,8 @@ def test_matrices_markers_and_pandas_output():
     marked = impute.SimpleImputer(missing_values=-1, add_indicator=True)
     numbers, others = (frame[NUMBERS].fillna(-1).to_numpy() for frame in (x, new))
     assert_predicts_like(make_pipeline(marked, forest()).fit(numbers, y), others)
+    flags = impute.MissingIndicator(missing_values=-1)
+    assert_predicts_like(make_pipeline(flags, forest()).fit(numbers, y), others)
 
     x, new = (frame.astype({"town": "category"}) for frame in (x, new))
     kept = compose.make_column_transformer(

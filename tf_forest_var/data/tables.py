@@ -37,19 +37,22 @@ def concatenate(parts: Sequence[Features]) -> Features:
 
 def first_row(x: Examples) -> pd.DataFrame | None:
     """With the dtypes that x has. None for an x that is no table, which its reader will refuse."""
+    may_be_one_row = isinstance(x, tf.data.Dataset)
     if isinstance(x, tf.data.Dataset):
         element = next(x.take(1).as_numpy_iterator(), None)
         x = element[0] if isinstance(element, tuple) else element
     x = as_table(x)
+    if isinstance(x, Mapping) and len(x) == 1 and np.ndim(only := next(iter(x.values()))) == 2:
+        x = only
     if isinstance(x, Mapping):
         x = pd.DataFrame({name: pd.Series(np.ravel(cells)[:1]) for name, cells in x.items()})
     elif scipy.sparse.issparse(x):
         x = scipy.sparse.csr_array(x)[:1].toarray()
-    elif isinstance(x, tf.Tensor):
-        x = x[:1].numpy()
-    if isinstance(x, np.ndarray | pd.DataFrame) and np.size(x) and np.ndim(x) in (1, 2):
-        return pd.DataFrame(np.atleast_2d(x)[:1]) if isinstance(x, np.ndarray) else x.iloc[:1]
-    return None
+    elif isinstance(x, np.ndarray | tf.Tensor) and len(x.shape) in (1, 2):
+        x = x[None] if may_be_one_row and len(x.shape) == 1 else x
+        x = np.asarray(x[:1])
+    is_table = isinstance(x, np.ndarray | pd.DataFrame) and x.ndim in (1, 2) and x.size
+    return pd.DataFrame(x).iloc[:1] if is_table else None
 
 
 def in_batches(x: Features, rows: int) -> Iterator[Features]:

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tf_forest_var.engines.given_leaves import GivenLeavesEngine
-from tf_forest_var.keras_layers.base import Config, VarianceLayer
+from tf_forest_var.keras_layers.base import VarianceLayer
 from tf_forest_var.keras_layers.settings import Settings
+from tf_forest_var.keras_layers.stateful import Config
 
 
 class LeafVarianceBody(VarianceLayer):

@@ -15,7 +15,8 @@ from tf_forest_var.stages.base import Batch, Stage
 from tf_forest_var.util.types import Features
 
 # TensorFlow copies an array. Small copies reuse their memory, and a large one waits for new pages.
-_BYTES_PER_PIECE = 1 << 23
+_BYTES_PER_PIECE = 1 << 22
+_FEWEST_ROWS = 2048
 
 
 @dataclasses.dataclass
@@ -38,9 +39,10 @@ class Predictor:
         if type(inputs) is not np.ndarray:
             is_sparse = scipy.sparse.issparse(inputs)
             return dense_pieces(inputs, self.engine.encoder) if is_sparse else None
-        if inputs.nbytes <= 2 * _BYTES_PER_PIECE or len(inputs) < 2 or not tf.executing_eagerly():
+        if inputs.nbytes <= _BYTES_PER_PIECE or not tf.executing_eagerly():
             return None
-        return in_batches(inputs, max(len(inputs) * _BYTES_PER_PIECE // inputs.nbytes, 1))
+        rows = max(len(inputs) * _BYTES_PER_PIECE // inputs.nbytes, _FEWEST_ROWS)
+        return in_batches(inputs, rows) if len(inputs) > 2 * rows else None
 
     def outputs(
         self, inputs: Features, selected: Sequence[str] | None, dtype: tf.DType

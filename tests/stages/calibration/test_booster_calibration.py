@@ -139,6 +139,17 @@ def test_folds_need_not_test_every_row(cv):
     assert 0.87 < coverage(calibrated(model(), TRAIN, cv=cv), *TEST) < 0.96
 
 
+def test_a_booster_of_few_rows_gets_more_folds_and_so_narrower_intervals():
+    widths = np.zeros(2)
+    for seed in range(3):
+        x = samples.numbers(150, seed)[0]
+        train = x, np.exp(2 * x[:, 0] + x[:, 1]) + np.sin(6 * x[:, 2])
+        trained = overfitting(num_leaves=4).fit(*train)
+        outputs = (calibrated(trained, train, cv=cv)(TEST[0]) for cv in (None, 5))
+        widths += [np.mean(out["upper"] - out["lower"]) for out in outputs]
+    assert widths[0] < 0.97 * widths[1]
+
+
 def squared_error(y, scores, sample_weight=None):
     return sample_weight * (scores - y), sample_weight
 

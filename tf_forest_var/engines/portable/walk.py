@@ -18,6 +18,7 @@ from tf_forest_var.util.variables import new_variable
 
 _STEPS_PER_ROUND = 3
 _MOST_STEPS_IN_LINE = 24
+_NODE_BITS = 63
 _KEY_BITS = 32
 _HIGHEST_KEY = (1 << _KEY_BITS) - 1
 _and, _shift_right = tf.bitwise.bitwise_and, tf.bitwise.right_shift
@@ -44,7 +45,7 @@ class PortableWalker(tf.Module):
         self._key_index_bits = (2 * self._slots).bit_length()
         test_bits = self._key_index_bits + 2 * (self._highest_kind > Kind.THRESHOLD)
         # Where they do not fit into a node, the key's index and the kind take a third lookup.
-        fits = len(packed.nodes).bit_length() + _KEY_BITS + test_bits < 64
+        fits = len(packed.nodes).bit_length() + _KEY_BITS + test_bits <= _NODE_BITS
         self._test_bits = test_bits * fits
         nodes, tests, pool = self._restated(packed)
 

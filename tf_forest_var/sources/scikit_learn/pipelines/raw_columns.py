@@ -131,7 +131,7 @@ class RawColumns:
                 steps.append(Steps.of_codes(column, as_code(np.arange(len(values)))))
             walked[key] = shared[column]
             steps[shared[column]].values[values == REFUSED] = REFUSED
-            sets |= _as_sets(forest, nodes_of[key], values)
+            sets |= _as_sets(forest, nodes_of.get(key, np.empty(0, int)), values)
         columns = walked[np.where(forest.is_leaf, 0, forest.column)]
         return dataclasses.replace(forest, column=columns, category_sets=sets, steps=tuple(steps))
 
