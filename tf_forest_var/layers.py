@@ -23,6 +23,10 @@ class _Layer(keras.layers.Layer):
         self._widest.output = max(self._widest.output, output, key=len)
         return output
 
+    def compute_output_spec(self, *args: object, **kwargs: object) -> dict[str, keras.KerasTensor]:
+        """By tracing the call, which checks the inputs and knows `keys`, and not by shapes."""
+        return keras.Operation.compute_output_spec(self, *args, **kwargs)
+
     @property
     def output(self) -> dict[str, keras.KerasTensor]:
         return self._widest.output or super().output

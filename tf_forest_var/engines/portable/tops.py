@@ -130,8 +130,8 @@ class Tops(tf.Module):
     def __call__(self, keys: tf.Tensor) -> tf.Tensor:
         """Takes keys `[rows, slots but the first]`. Gives `[trees × rows, 1]`."""
         rows, table = tf.shape(keys)[0], self.words.value()
-        by_table = look_up(
-            tf.transpose(keys), np.repeat(self._slots - 1, self._groups)[:, None].astype(np.int32)
+        by_table = tf.gather(
+            tf.transpose(keys), np.repeat(self._slots - 1, self._groups).astype(int)
         )
         found = tf.raw_ops.UpperBound(sorted_inputs=self.edges, values=by_table) + self._starts
         first, *others = tf.split(tf.reshape(found, [-1, 1]), len(self._slots))

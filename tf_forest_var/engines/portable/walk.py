@@ -149,6 +149,24 @@ class _Walks:
         child = _shift_right(node + key, _KEY_BITS + self._bits)
         return look_up(self._nodes, child) if self._tests is None else child
 
+    def _steps(self, at: tf.Tensor, row_start: tf.Tensor, count: int) -> tf.Tensor:
+        if self._of._highest_kind == Kind.THRESHOLD:
+            for _ in range(count):
+                at = self._step(at, row_start)
+            return at
+
+        # Other splits take so many ops that copies of them would make an export slow to load.
+        def step(done: tf.Tensor, at: tf.Tensor) -> tuple:
+            return done + 1, tf.ensure_shape(self._step(at, row_start), [None, 1])
+
+        start = 0, tf.ensure_shape(at, [None, 1])
+        return tf.while_loop(
+            lambda done, _: done < count,
+            step,
+            start,
+            (tf.TensorShape([]), tf.TensorShape([None, 1])),
+        )[1]
+
     def _finish(self, at: tf.Tensor) -> tf.Tensor:
         """Only the walks that are still moving take steps."""
 
@@ -156,9 +174,7 @@ class _Walks:
             return tf.where(tf.reshape(self._read(at)[1], [-1]))
 
         def one_round(places: tf.Tensor, some: tf.Tensor, at: tf.Tensor) -> tuple:
-            row_start = look_up(self._row_starts, places)
-            for _ in range(_STEPS_PER_ROUND):
-                some = self._step(some, row_start)
+            some = self._steps(some, look_up(self._row_starts, places), _STEPS_PER_ROUND)
             kept = moving(some)
             at = tf.tensor_scatter_nd_update(at, places, some)
             return tuple(
@@ -171,7 +187,6 @@ class _Walks:
         return tf.while_loop(lambda places, *_: tf.size(places) > 0, one_round, start)[2]
 
     def to_leaves(self, at: tf.Tensor) -> tf.Tensor:
-        for _ in range(self._of._steps):
-            at = self._step(at, self._row_starts)
+        at = self._steps(at, self._row_starts, self._of._steps)
         node = self._read(self._finish(at) if self._of._has_stragglers else at)[0]
         return tf.cast(_shift_right(node, self._bits), tf.int32)
