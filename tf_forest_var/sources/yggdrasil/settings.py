@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,6 +11,8 @@ from tf_forest_var.core.forest import Forest
 from tf_forest_var.sources.yggdrasil.library import ydf
 
 Hyperparameters = Mapping[str, str | float | bool | None]
+# TF-DF lists these for every booster, and YDF refuses them together.
+_OF_OTHER_TASKS = re.compile("focal_loss|ndcg|multinomial|lambda_loss")
 CART_VALIDATION_RATIO = 0.1  # YDF's default.
 
 
@@ -54,7 +57,9 @@ class Settings:
         arguments = {"random_seed": known["random_seed"].default} | {
             name: value
             for name, value in hyperparameters.items()
-            if name in known and value not in (None, known[name].default)
+            if name in known
+            and not _OF_OTHER_TASKS.search(name)
+            and value not in (None, known[name].default)
         }
         count, share = "num_candidate_attributes", "num_candidate_attributes_ratio"
         arguments.pop(count if float(arguments.get(share) or 0) > 0 else share, None)
