@@ -1,5 +1,6 @@
 # Every target sets up what it needs under .venvs and build, given Python and a C++ compiler.
 PYTHON ?= python3
+OLDEST_PYTHON ?= 3.10
 TOOLS := .venvs/tools
 CURRENT := .venvs/current
 TFDF := .venvs/tfdf
@@ -30,7 +31,7 @@ test-current test-tfdf: test-%: $(CURRENT)/.installed $(TFDF)/.installed
 
 # Python 3.10, with the lowest release of everything that the package declares.
 test-oldest: $(CURRENT)/.installed
-	$(UV) venv --quiet --clear --python 3.10 .venvs/oldest
+	$(UV) venv --quiet --clear --python $(OLDEST_PYTHON) .venvs/oldest
 	$(UV) pip install --quiet --python .venvs/oldest --resolution lowest-direct -r pyproject.toml \
 		--extra sklearn --extra lightgbm --extra xgboost --extra ydf --extra plot
 	$(UV) pip freeze --quiet --python .venvs/oldest > .venvs/oldest/lowest.txt
