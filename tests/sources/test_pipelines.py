@@ -88,7 +88,7 @@ def test_matrices_markers_and_pandas_output():
     ).set_output(transform="pandas")
     for booster in (
         lightgbm.LGBMRegressor(n_estimators=9, min_data_per_group=5, verbose=-1),
-        ensemble.HistGradientBoostingRegressor(max_iter=9),
+        ensemble.HistGradientBoostingRegressor(max_iter=9, categorical_features="from_dtype"),
     ):
         assert_predicts_like(model := make_pipeline(kept, booster).fit(x, y), new)
         assert samples.calibrated(model, (x, y), cv=2).calibration.method == "cross-validation"

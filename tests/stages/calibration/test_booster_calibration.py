@@ -168,7 +168,9 @@ REFITTED = {
     "xgboost, dart": lambda: xgboost.XGBRegressor(n_estimators=9, booster="dart", rate_drop=0.3),
     "xgboost, own loss": lambda: xgboost.XGBRegressor(n_estimators=9, objective=squared_error),
     "xgboost, forest": lambda: xgboost.XGBRFRegressor(n_estimators=9, base_score=1),
-    "histogram": lambda: HISTOGRAM("poisson", max_iter=9, monotonic_cst={"size": 1}),
+    "histogram": lambda: HISTOGRAM(
+        "poisson", max_iter=9, categorical_features="from_dtype", monotonic_cst={"size": 1}
+    ),
 }
 
 
