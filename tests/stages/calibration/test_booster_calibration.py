@@ -169,7 +169,7 @@ REFITTED = {
     "xgboost, own loss": lambda: xgboost.XGBRegressor(n_estimators=9, objective=squared_error),
     "xgboost, forest": lambda: xgboost.XGBRFRegressor(n_estimators=9, base_score=1),
     "histogram": lambda: HISTOGRAM(
-        "poisson", max_iter=9, categorical_features="from_dtype", monotonic_cst={"size": 1}
+        "poisson", max_iter=9, categorical_features="from_dtype", monotonic_cst={"age": 1}
     ),
 }
 
