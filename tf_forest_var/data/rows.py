@@ -97,6 +97,11 @@ def read_weights(weights: Values | None, rows: int, first_row: int = 0) -> np.nd
     return values.reshape(rows)
 
 
+def refuse_infinite(dataset: tf.data.Dataset) -> None:
+    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise ValueError("The dataset x is infinite. Remove its repeat(), or bound it with take().")
+
+
 def dataset_elements(dataset: tf.data.Dataset, encoder: Encoder) -> Iterator[tuple]:
     """Yields `(x, y)` or `(x, y, weight)` in large batches."""
     spec = dataset.element_spec
@@ -108,8 +113,7 @@ def dataset_elements(dataset: tf.data.Dataset, encoder: Encoder) -> Iterator[tup
     if isinstance(dataset, tf.distribute.DistributedDataset):
         strategy = tf.distribute.get_strategy()
         return (part for step in dataset for part in strategy.experimental_local_results(step))
-    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise ValueError("The dataset x is infinite. Remove its repeat(), or bound it with take().")
+    refuse_infinite(dataset)
     return iter(_rebatched(dataset, encoder))
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import tensorflow as tf
 
 from tf_forest_var.data.containers import as_table
-from tf_forest_var.data.rows import rows_per_batch
+from tf_forest_var.data.rows import refuse_infinite, rows_per_batch
 from tf_forest_var.data.tables import in_batches
 from tf_forest_var.model.predictor import Predictor
 from tf_forest_var.stages import calibration
@@ -17,8 +17,7 @@ from tf_forest_var.util.types import Examples, Features
 def _batches(x: Examples, rows: int) -> Iterator[Features]:
     if not isinstance(x, tf.data.Dataset):
         return in_batches(x, rows)
-    if x.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise ValueError("The dataset x is infinite. Remove its repeat(), or bound it with take().")
+    refuse_infinite(x)
     return (element[0] if isinstance(element, tuple) else element for element in x)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tf_forest_var.core.forest import Forest
+from tf_forest_var.sources.boosters.source import Regressor
 
 
 class Unsupported(ValueError):
@@ -15,6 +16,16 @@ class Unsupported(ValueError):
 
 def refuse_task(task: str) -> Unsupported:
     return Unsupported(f"model is {task}, but error bars need a regression model.")
+
+
+def check_wrapper(model: Regressor, classifier: type, ranker: type) -> None:
+    """A library's scikit-learn wrapper must be a fitted regressor."""
+    name = type(model).__name__
+    for kind, task in ((classifier, "a classifier"), (ranker, "a ranking model")):
+        if isinstance(model, kind):
+            raise refuse_task(f"{task} ({name})")
+    if not model.__sklearn_is_fitted__():
+        raise ValueError(f"model is not fitted ({name}). Call its fit first.")
 
 
 def refuse_offsets(argument: str) -> Unsupported:

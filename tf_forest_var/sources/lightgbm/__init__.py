@@ -7,7 +7,7 @@ from typing import cast
 from tf_forest_var.sources.base import Imported, refuse_learner
 from tf_forest_var.sources.boosters.columns import Columns
 from tf_forest_var.sources.boosters.source import Regressor
-from tf_forest_var.sources.boosters.trees import refuse_offsets, refuse_task, reporting_damage
+from tf_forest_var.sources.boosters.trees import check_wrapper, refuse_offsets, reporting_damage
 from tf_forest_var.sources.lightgbm.categories import categories_by_column
 from tf_forest_var.sources.lightgbm.source import LightGbmSource
 from tf_forest_var.sources.lightgbm.text import ModelText
@@ -19,12 +19,8 @@ def _text_of(model: object) -> str:
     if isinstance(model, str | os.PathLike):
         return Path(model).read_text("utf-8", "surrogateescape")
     lightgbm = import_extra("lightgbm", "lightgbm")
-    if isinstance(model, lightgbm.LGBMClassifier | lightgbm.LGBMRanker):
-        kind = "a classifier" if isinstance(model, lightgbm.LGBMClassifier) else "a ranking model"
-        raise refuse_task(f"{kind} ({type(model).__name__})")
     if isinstance(model, lightgbm.LGBMModel):
-        if not model.__sklearn_is_fitted__():
-            raise ValueError(f"model is not fitted ({type(model).__name__}). Call its fit first.")
+        check_wrapper(model, lightgbm.LGBMClassifier, lightgbm.LGBMRanker)
         model = model.booster_
     if not isinstance(model, lightgbm.Booster):
         raise TypeError(f"model must be an LGBMRegressor or a Booster, got {type(model).__name__}.")

@@ -10,7 +10,7 @@ import numpy as np
 from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.boosters.columns import Columns
 from tf_forest_var.sources.boosters.source import Regressor
-from tf_forest_var.sources.boosters.trees import refuse_offsets, refuse_task, reporting_damage
+from tf_forest_var.sources.boosters.trees import check_wrapper, refuse_offsets, reporting_damage
 from tf_forest_var.sources.xgboost import settings
 from tf_forest_var.sources.xgboost.document import Document
 from tf_forest_var.sources.xgboost.source import XgboostSource
@@ -29,12 +29,8 @@ def _given(model: object) -> _Given:
     if isinstance(model, str | os.PathLike):
         return _Given(Path(model).read_bytes())
     xgboost, name = import_extra("xgboost", "xgboost"), type(model).__name__
-    if isinstance(model, xgboost.XGBClassifier | xgboost.XGBRanker):
-        kind = "a classifier" if isinstance(model, xgboost.XGBClassifier) else "a ranking model"
-        raise refuse_task(f"{kind} ({name})")
     if isinstance(model, xgboost.XGBModel):
-        if not model.__sklearn_is_fitted__():
-            raise ValueError(f"model is not fitted ({name}). Call its fit first.")
+        check_wrapper(model, xgboost.XGBClassifier, xgboost.XGBRanker)
         missing = np.nan if model.missing is None else model.missing
         given = _given(model.get_booster())
         return given._replace(stops_at_best=True, missing=missing, wrapper=model)
