@@ -4,6 +4,8 @@ OLDEST_PYTHON ?= 3.10
 TOOLS := .venvs/tools
 CURRENT := .venvs/current
 TFDF := .venvs/tfdf
+NEWEST := .venvs/newest
+NEWEST_PYTHON := .venvs/newest-python
 TOOLCHAIN := .venvs/toolchain
 MACHINE := $(shell uname -m)
 OLD_GLIBC := $(abspath $(TOOLCHAIN))/bin/$(MACHINE)-conda-linux-gnu
@@ -15,7 +17,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 # Otherwise every new process may compile all of TensorFlow again.
 export UV_COMPILE_BYTECODE ?= 1
 
-.PHONY: demo test test-current test-tfdf test-oldest test-install fuzz pictures lint format wheel clean
+.PHONY: demo test test-current test-tfdf test-newest test-oldest test-install fuzz pictures lint format wheel clean
 .DELETE_ON_ERROR:
 
 demo: $(CURRENT)/.installed
@@ -28,6 +30,11 @@ test: $(CURRENT)/.installed $(TFDF)/.installed
 test-current test-tfdf: test-%: $(CURRENT)/.installed $(TFDF)/.installed
 	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
 		.venvs/$*/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
+
+# The newest Python that TensorFlow supports. Some libraries' newest releases need more than 3.11.
+test-newest: $(NEWEST)/.installed
+	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(NEWEST)/bin/pytest -q -p no:cacheprovider \
+		tests/sources tests/stages/calibration/test_booster_calibration.py $(PYTEST_ARGS)
 
 # Python 3.10, with the lowest release of everything that the package declares.
 test-oldest: $(CURRENT)/.installed
@@ -74,8 +81,13 @@ $(TOOLS)/.installed: pyproject.toml
 	$(UV) pip install --quiet --python $(TOOLS) --group lint
 	touch $@
 
-$(TOOLCHAIN)/.installed: cc/toolchain.py | $(TOOLS)/.installed
-	$(TOOLS)/bin/python $< $(abspath $(@D))
+# A system's own compiler links against that system's glibc, and older ones then refuse the library.
+$(TOOLCHAIN)/.installed: cc/conda_packages.py | $(TOOLS)/.installed
+	$(TOOLS)/bin/python $< $(abspath $(@D)) 'gxx_impl_{platform} 13.*' 'sysroot_{platform} 2.17.*'
+	touch $@
+
+$(NEWEST_PYTHON)/.installed: cc/conda_packages.py | $(TOOLS)/.installed
+	$(TOOLS)/bin/python $< $(abspath $(@D)) 'python 3.14.* *_cp314'
 	touch $@
 
 # The C++ runtime is linked in and hidden, since an old system's is too old as well.
@@ -90,13 +102,18 @@ dist/.built: $(PACKAGE) $(TOOLCHAIN)/.installed
 
 EXTRAS_current := sklearn,lightgbm,ydf,plot
 EXTRAS_tfdf := sklearn,lightgbm,tfdf,plot
+EXTRAS_newest := sklearn,lightgbm,ydf,plot
 EXTRAS_bench := sklearn,lightgbm,ydf,plot
 GROUP_current := test
 GROUP_tfdf := test
+GROUP_newest := test
 GROUP_bench := bench
+PYTHON_newest := $(NEWEST_PYTHON)/bin/python
 
-$(addsuffix /.installed,$(CURRENT) $(TFDF) .venvs/bench): .venvs/%/.installed: dist/.built
-	$(UV) venv --quiet --allow-existing --python $(TOOLS) $(@D)
+$(NEWEST)/.installed: $(NEWEST_PYTHON)/.installed
+
+$(addsuffix /.installed,$(CURRENT) $(TFDF) $(NEWEST) .venvs/bench): .venvs/%/.installed: dist/.built
+	$(UV) venv --quiet --allow-existing --python $(or $(PYTHON_$*),$(TOOLS)) $(@D)
 	$(UV) pip install --quiet --python $(@D) --group $(GROUP_$*) \
 		--reinstall-package tf-forest-var "$$(ls dist/*.whl)[$(EXTRAS_$*)]"
 	@# Only its message classes are wanted, not the TensorFlow that it would bring.
