@@ -34,7 +34,8 @@ test-current test-tfdf: test-%: $(CURRENT)/.installed $(TFDF)/.installed
 # The newest Python that TensorFlow supports. Some libraries' newest releases need more than 3.11.
 test-newest: $(NEWEST)/.installed
 	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(NEWEST)/bin/pytest -q -p no:cacheprovider \
-		tests/sources tests/stages/calibration/test_booster_calibration.py $(PYTEST_ARGS)
+		tests/sources tests/stages/test_parity.py \
+		$(addprefix tests/stages/calibration/test_,proofs.py booster_calibration.py) $(PYTEST_ARGS)
 
 # Python 3.10, with the lowest release of everything that the package declares.
 test-oldest: $(CURRENT)/.installed
@@ -51,7 +52,8 @@ test-install: $(CURRENT)/.installed
 	TFV_UV=$(abspath $(UV)) $(CURRENT)/bin/pytest -q -p no:cacheprovider tests/install
 
 fuzz: fuzz-ops $(CURRENT)/.installed
-	TFV_FUZZ_ROUNDS=20000 $(CURRENT)/bin/pytest -q -p no:cacheprovider tests/model/test_storage_fuzz.py
+	TFV_FUZZ_ROUNDS=20000 $(CURRENT)/bin/pytest -q -p no:cacheprovider \
+		tests/model/test_storage_fuzz.py tests/sources/test_model_files.py
 
 pictures: $(CURRENT)/.installed
 	$(CURRENT)/bin/python examples/demo.py docs/images/two-tree.png

@@ -1,4 +1,4 @@
-.PHONY: bench bench-intervals
+.PHONY: bench bench-intervals sweep
 BENCH := .venvs/bench/bin/python
 
 # About half an hour. Nothing else should run meanwhile.
@@ -18,3 +18,6 @@ bench-intervals: .venvs/bench/.installed
 	$(BENCH) benchmarks/intervals.py $(if $(DATA),--data $(DATA))
 	$(BENCH) benchmarks/distribution.py $(if $(DATA),--data $(DATA))
 	$(BENCH) benchmarks/booster_intervals.py $(if $(DATA),--data $(DATA))
+
+sweep: $(CURRENT)/.installed
+	$(CURRENT)/bin/python benchmarks/sweep.py --first $(or $(FIRST),0)

@@ -1,6 +1,7 @@
 """Awkward data for boosters, and each library's own leaves in our numbering."""
 
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -99,3 +100,14 @@ def mean(model, x, **settings):
 def assert_predicts_like(model, x, leaves, predictions, rtol):
     assert_routes_like(model, x, leaves)
     np.testing.assert_allclose(mean(model, x), predictions, rtol, rtol * abs(predictions).mean())
+
+
+def assert_mean_is(model, x, y, given=None, **settings):
+    """After `adapt`, which must have been able to ask the model. Returns the layer."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "The layer's mean could not be checked")
+        layer = tfv.ForestVariance(given or model, **settings).adapt(x, y)
+    expected = model.predict(x)
+    error = 3e-6 if expected.dtype == np.float32 else 1e-10
+    np.testing.assert_allclose(layer(x)["mean"], expected, error, error * abs(expected).mean())
+    return layer

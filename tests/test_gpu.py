@@ -29,6 +29,7 @@ HOST_INPUTS = {
     "TfvForestTwoTree": [],
     "TfvForestVariance": [],
     "TfvMultiTargetForestVariance": [],
+    "TfvTreeRangeVariance": ["tree_range"],
 }
 
 needs_library = pytest.mark.skipif(

@@ -17,5 +17,6 @@ for _name in (
     "TfvForestTwoTree",
     "TfvForestVariance",
     "TfvMultiTargetForestVariance",
+    "TfvTreeRangeVariance",
 ):
     tf.no_gradient(_name)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_forest_var import native
 from tf_forest_var.core import limits
+from tf_forest_var.util import forks
 from tf_forest_var.util.types import Values
 
 
@@ -68,6 +69,7 @@ def leaf_moments(
         >>> tfv.ops.leaf_moments([[0], [0], [1]], [1.0, 3.0, 5.0], num_leaves=2).mean.numpy()
         array([[2., 5.]])
     """
+    forks.require_tensorflow()
     leaf_ids = _integers("leaf_ids", leaf_ids, (2,))
     y = _floats("y", y)
     counts = tf.cast(_integers("num_leaves", num_leaves, (0, 1)), tf.int64)

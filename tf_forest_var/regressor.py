@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from tf_forest_var.data.rows import Labelled
 from tf_forest_var.layers import ForestVariance
 from tf_forest_var.stages.calibration.folds import Folds
-from tf_forest_var.stages.calibration.options import Bounds
+from tf_forest_var.stages.calibration.options import Bounds, Options
 from tf_forest_var.stages.calibration.procedure import TooFewRows
+from tf_forest_var.util import checks
 from tf_forest_var.util.extras import import_extra
 from tf_forest_var.util.types import Features, Values, Verbose
 
@@ -91,20 +93,16 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
             seeds = [key for key in estimator.get_params() if key.split("__")[-1] == "random_state"]
             estimator.set_params(**dict.fromkeys(seeds, self.random_state))
         estimator.fit(X, y, **arguments)
-        layer = ForestVariance(estimator, dtype="float64").adapt(
-            X, y, weights, verbose=self.verbose
+        layer = ForestVariance(estimator, dtype="float64")
+        # Refits cannot have any further arguments of fit, so then they must be checked.
+        examples = Labelled(X, y, weights, is_training_set=arguments.keys() <= {name, "groups"})
+        options = Options(
+            self.coverage, False, self.cv, groups, None, self.bounds, None, self.verbose
         )
         try:
-            layer.calibrate(
-                X,
-                y,
-                coverage=self.coverage,
-                cv=self.cv,
-                groups=groups,
-                bounds=self.bounds,
-                sample_weight=weights,
-                verbose=self.verbose,
-            )
+            with checks.value_errors():
+                layer.estimator.adapt(examples, {}, self.verbose)
+                layer.estimator.calibrate(examples, options)
         except TooFewRows as error:
             warnings.warn(f"The model will have no error bars. {error}", stacklevel=2)
         self.estimator_, self.layer_ = estimator, layer
@@ -127,13 +125,17 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
     def predict(
         self, X: Features, return_std: bool = False
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-        """The estimator's own prediction, and on request the calibrated standard deviation of y."""
+        """The estimator's own prediction, and on request y's root mean square distance from it.
+
+        That is the calibrated standard deviation, together with any bias of the estimator.
+        """
         check_is_fitted(self)
         mean = self.estimator_.predict(X)
         if not return_std:
             return mean
-        variance = self._calibrated()(X, keys="calibrated_variance")["calibrated_variance"]
-        return mean, np.sqrt(variance).reshape(mean.shape)
+        outputs = self._calibrated()(X, keys="calibrated_mean calibrated_variance")
+        centre, variance = (np.reshape(values, mean.shape) for values in outputs.values())
+        return mean, np.sqrt(variance + (centre - mean) ** 2)
 
     def predict_interval(self, X: Features, coverage: float | None = None) -> np.ndarray:
         """The prediction interval, as `[rows, 2]`. Several targets add a last axis."""

@@ -80,7 +80,9 @@ bool AddTree(const Forest& forest, uint32_t root, TestNumbers& numbers, SharedTe
 }  // namespace
 
 SharedTests SharedTests::Of(const Forest& forest) {
-  const int64_t trees = forest.size.trees, splits = forest.size.nodes / 2;
+  const int64_t trees = forest.size.trees;
+  const int64_t leaves = int64_t{forest.leaf_offsets[trees]} - forest.leaf_offsets[0];
+  const int64_t splits = std::clamp<int64_t>(leaves - trees, 0, forest.size.nodes / 2);
   if (splits > trees * kMostLeaves) return {};
   SharedTests shared{{}, {}, {0}};
   TestNumbers numbers(std::min<int64_t>(splits, kMostTests) + kMostLeaves, shared.tests);

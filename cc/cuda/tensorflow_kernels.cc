@@ -116,6 +116,9 @@ REGISTER_KERNEL_BUILDER(Name("TfvForestVariance").Device(tf::DEVICE_GPU),
                         Kernel<PrepareForestVariance>);
 REGISTER_KERNEL_BUILDER(Name("TfvMultiTargetForestVariance").Device(tf::DEVICE_GPU),
                         Kernel<PrepareForestVariance>);
+REGISTER_KERNEL_BUILDER(
+    Name("TfvTreeRangeVariance").Device(tf::DEVICE_GPU).HostMemory("tree_range"),
+    Kernel<PrepareTreeRangeVariance>);
 
 }  // namespace
 }  // namespace tfv::gpu

@@ -111,6 +111,7 @@ __attribute__((constructor)) void RegisterKernels() {
   Register<PrepareForestTwoTree>("TfvForestTwoTree");
   Register<PrepareForestVariance>("TfvForestVariance");
   Register<PrepareForestVariance>("TfvMultiTargetForestVariance");
+  Register<PrepareTreeRangeVariance>("TfvTreeRangeVariance");
 }
 
 }  // namespace

@@ -193,6 +193,16 @@ VarianceJob PrepareForestVariance(Call& call, int64_t targets) {
           Output<double>(call, 4, {features.rows, table.width - 2 * targets})};
 }
 
+VarianceJob PrepareTreeRangeVariance(Call& call, int64_t targets) {
+  VarianceJob job = PrepareForestVariance(call, targets);
+  Forest& forest = job.features.forest;
+  const auto [first_tree, trees] = ReadTreeRange(call, 3, forest);
+  forest.roots += first_tree;
+  forest.leaf_offsets += first_tree;
+  forest.size.trees = trees;
+  return job;
+}
+
 TwoTreeJob PrepareForestTwoTree(Call& call) {
   const Features first = ReadFeatures(call, 1), second = ReadFeatures(call, 3);
   const LeafTable mu = ReadTable(call, 2, "mu", NumLeaves(call, first.forest));

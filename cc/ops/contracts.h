@@ -35,6 +35,7 @@ StepsJob PrepareSteps(Call& call);
 LeavesJob PrepareForestLeaves(Call& call);
 // No targets means one, in outputs without an axis for it.
 VarianceJob PrepareForestVariance(Call& call, int64_t targets);
+VarianceJob PrepareTreeRangeVariance(Call& call, int64_t targets);
 TwoTreeJob PrepareForestTwoTree(Call& call);
 ForestMomentsJob PrepareForestMoments(Call& call);
 LeafMomentsJob PrepareLeafMoments(Call& call);

@@ -117,6 +117,9 @@ __attribute__((constructor)) void DefineOps() {
   Define("TfvForestVariance", inputs, outputs, {"T: {float32, float64}"}, VarianceShapes);
   Define("TfvMultiTargetForestVariance", inputs, outputs,
          {"T: {float32, float64}", "targets: int >= 1"}, MultiTargetVarianceShapes);
+  Define("TfvTreeRangeVariance",
+         {"x: float32", "forest: uint32", "leaf_table: float64", "tree_range: int64"}, outputs,
+         {"T: {float32, float64}", "targets: int >= 1"}, MultiTargetVarianceShapes);
 }
 
 }  // namespace

@@ -54,6 +54,9 @@ ScenarioSpec DrawSpec(Random& random) {
 void FuzzOp(const Scenario& scenario, Random& random, Tally& tally) {
   OpCall call = scenario.CallOf(kOps[random.Below(std::size(kOps))]);
   call.is_float64 = random.OneIn(2);
+  if (call.op == Op::kVariance && random.OneIn(3)) {
+    call.inputs.push_back(scenario.CallOf(Op::kLeaves).inputs[2]);  // A range of trees.
+  }
   DamageCall(call, random);
   HelperThreads helpers;
   const Executor executor = helpers.ExecutorOf(random.Between(1, 3));

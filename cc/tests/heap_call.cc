@@ -56,7 +56,9 @@ std::vector<Tensor> Invoke(const OpCall& call, const Executor& executor, uint8_t
       Run(PrepareForestLeaves(heap), executor);
       break;
     case Op::kVariance:
-      Run(PrepareForestVariance(heap, call.targets), executor);
+      Run((call.inputs.size() > 3 ? PrepareTreeRangeVariance : PrepareForestVariance)(heap,
+                                                                                      call.targets),
+          executor);
       break;
     case Op::kTwoTree:
       Run(PrepareForestTwoTree(heap), executor);

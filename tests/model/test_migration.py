@@ -10,6 +10,7 @@ import tensorflow as tf
 import ydf
 from processes import TESTS
 from reference import assert_outputs_close
+from sklearn import ensemble, multioutput
 
 import tf_forest_var as tfv
 
@@ -17,13 +18,14 @@ FORMAT_1 = TESTS / "fixtures/format_1"
 
 
 class Case:
-    def __init__(self, keras, layers, name):
-        self.keras, self.layers, self.folder = keras, layers, FORMAT_1 / keras.__name__ / name
+    def __init__(self, keras, layers, name, version=1):
+        self.keras, self.layers = keras, layers
+        self.folder = TESTS / f"fixtures/format_{version}" / keras.__name__ / name
         self.kind = layers.LeafVariance if name == "leaves" else layers.ForestVariance
         self.config = json.loads((self.folder / "config.json").read_text())
-        expected = json.loads((self.folder / "expected.json").read_text())
+        self.expected = expected = json.loads((self.folder / "expected.json").read_text())
         self.request = {name: tf.constant(values) for name, values in expected["inputs"].items()}
-        self.x = self.request if name == "table" else next(iter(self.request.values()))
+        self.x = self.request if len(self.request) > 1 else next(iter(self.request.values()))
         self.outputs = expected["outputs"]
 
     def check(self, call):
@@ -42,9 +44,21 @@ class Case:
         return self.keras.Model(inputs, layer(inputs))
 
 
-@pytest.fixture(params=["table", "matrix", "leaves"])
+CASES = [(name, version) for version in (1, 2) for name in ("table", "matrix", "leaves")]
+
+
+@pytest.fixture(params=[*CASES, ("pipeline", 2), ("targets", 2)], ids=str)
 def case(flavour, request):
-    return Case(*flavour, request.param)
+    return Case(*flavour, *request.param)
+
+
+@pytest.mark.parametrize("name", ["table", "matrix", "leaves", "pipeline", "targets"])
+def test_a_saved_layer_gives_the_distribution_that_it_gave(flavour, name):
+    case = Case(*flavour, name, 2)
+    case.check(layer := tfv.load(case.folder / "layer.tfv"))
+    distribution = layer.distribution(case.x)
+    np.testing.assert_allclose(distribution.quantile(0.3), case.expected["quantile"], 1e-8)
+    np.testing.assert_allclose(distribution.cdf(2.0), case.expected["cdf"], 1e-8, 1e-12)
 
 
 def test_a_keras_file_loads_and_saves_again(case, tmp_path):
@@ -84,20 +98,23 @@ def test_pickles_load(case):
         case.check(pickle.loads(path.read_bytes()))
 
 
-@pytest.mark.parametrize("name", ["table", "matrix"])
-def test_a_native_saved_model_runs_on_todays_ops(name):
+@pytest.mark.parametrize(
+    "stored", [("table", 1), ("matrix", 1), ("table", 2), ("pipeline", 2), ("targets", 2)], ids=str
+)
+def test_a_native_saved_model_runs_on_todays_ops(stored):
     import keras
 
-    case = Case(keras, tfv, name)
+    case = Case(keras, tfv, *stored)
     loaded = tf.saved_model.load(str(case.folder / "native"))
     serve = loaded.signatures["serving_default"]
     specs = serve.structured_input_signature[1]
     case.check(lambda _: serve(**{k: tf.cast(v, specs[k].dtype) for k, v in case.request.items()}))
 
 
-def test_a_tf_keras_saved_model_loads():
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_tf_keras_saved_model_loads(version):
     tf_keras = pytest.importorskip("tf_keras")
-    case = Case(tf_keras, tfv.tf_keras, "matrix")
+    case = Case(tf_keras, tfv.tf_keras, "matrix", version)
     case.check(tf_keras.models.load_model(case.folder / "saved_model"))
 
 
@@ -107,6 +124,16 @@ def test_weights_still_fit_a_layer_made_from_the_same_source_model():
     layer.set_weights(list(np.load(folder / "get_weights.npz").values()))
     expected = json.loads((folder / "expected.json").read_text())
     assert_outputs_close(layer(samples.table(300)[0][:40]), expected["outputs"], 1e-6)
+
+
+def test_weights_of_several_forests_fit_a_layer_made_from_the_same_source_model():
+    import keras
+
+    case, (x, y) = Case(keras, tfv, "targets", 2), samples.numbers(200, targets=2)
+    forest = ensemble.RandomForestRegressor(4, max_depth=3, random_state=0)
+    layer = tfv.ForestVariance(multioutput.MultiOutputRegressor(forest).fit(x, y))
+    layer.set_weights(list(np.load(case.folder / "get_weights.npz").values()))
+    case.check(layer)
 
 
 def test_an_old_calibration_keeps_its_interval_and_asks_for_the_rest():

@@ -1,9 +1,12 @@
+import re
+
 import boosters
 import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from boosters import assert_mean_is
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -72,8 +75,66 @@ def test_tells_ordered_categories_from_declared_integers():
     declared = {"categorical_feature": ["floor", "town", "half"]}
     assert_like_lightgbm(fitted(x, y + x["floor"] % 2, declared), x)
     x.insert(0, "twin", np.arange(len(x)) % 5)
+    model = fitted(x, y, declared)
+    assert_mean_is(model, x, y)
+    x["colour"] = pd.Categorical(x["colour"].cat.codes % 5 + 1, ordered=True)
     with pytest.raises(ValueError, match=r"which of the columns \['twin', 'colour'\]"):
-        tfv.ForestVariance(fitted(x, y, declared))
+        tfv.ForestVariance(fitted(x, y, declared)).adapt(x.astype({"colour": int}), y)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("months", [12, 20])
+def test_a_category_that_is_no_categorical_feature(ordered, months):
+    rng = np.random.default_rng(0)
+    month = pd.Categorical(rng.integers(1, 13, 600), range(1, months + 1), ordered)
+    x = pd.DataFrame({"month": month, "day": rng.integers(7, size=600)})
+    y = np.sin(x["month"].astype(int)) + x["day"] % 3 + rng.normal(size=600)
+    model = fitted(x, y, {"categorical_feature": ["day"]})
+    layer = assert_mean_is(model, x, y).calibrate(x, y, cv=3)
+    np.testing.assert_allclose(layer(x.astype(int))["mean"], model.predict(x), 1e-12)
+    fresh = tfv.ForestVariance(model)
+    fresh.set_weights(layer.get_weights())
+    np.testing.assert_array_equal(fresh(x)["upper"], layer(x)["upper"])
+
+
+def test_a_model_from_a_binary_file_takes_the_categories_of_the_first_rows(tmp_path):
+    x, y = boosters.frame()
+    lightgbm.Dataset(x, y, params={"verbose": -1}).save_binary(tmp_path / "rows.bin")
+    booster = lightgbm.train({"verbose": -1}, lightgbm.Dataset(tmp_path / "rows.bin"), 9)
+    layer = assert_mean_is(booster, x, y).calibrate(x, y, cv=3)
+    as_text = x.astype({"colour": object, "town": int})
+    np.testing.assert_allclose(layer(as_text)["mean"], booster.predict(x), 1e-12)
+    codes = pd.DataFrame(boosters.matrix(x), columns=x.columns)
+    with pytest.raises(ValueError, match="is a pandas category"):
+        assert_mean_is(booster, codes, y)(x)
+
+
+def test_a_matrix_of_large_integers_is_rounded_as_lightgbm_rounds_it():
+    x = 1_700_000_000 + np.random.default_rng(0).integers(0, 3000, (2000, 1))
+    y = np.sin(x[:, 0] / 50)
+    model = fitted(x, y, num_leaves=30)
+    assert abs(model.predict(x) - model.predict(x.astype(float))).max() > 0.01
+    assert_mean_is(model, x, y).calibrate(x, y, cv=3)
+
+
+@pytest.mark.parametrize("release", ["without sizes", "2.0"])
+def test_files_that_lack_the_later_fields(release, tmp_path):
+    x, y = boosters.frame()
+    x, booster = boosters.matrix(x), fitted(boosters.matrix(x), y, learning_rate=0.4).booster_
+    text = re.sub(r"tree_sizes=.*\n", "", booster.model_to_string())
+    if release == "2.0":
+        text = re.sub(r"(version|leaf_weight|internal_weight|is_linear)=.*\n", "", text)
+        text = text.partition("end of trees")[0] + "\nfeature importances:\nColumn_0=3\n"
+    (file := tmp_path / "model.txt").write_text(text)
+    layer = assert_mean_is(booster, x, y, file).calibrate(x, y, cv=3)
+    assert layer.estimator.context.source.can_predict
+
+
+@pytest.mark.parametrize("objective", ["l1", "quantile", "mape"])
+def test_a_median_of_zero_is_no_sign_of_offsets(objective):
+    x, y = boosters.frame()
+    y = y * (x["size"] > 0.3)
+    assert_mean_is(fitted(x, y, objective=objective, alpha=0.5), x, y).calibrate(x, y, cv=3)
 
 
 def test_a_file_an_early_stop_and_sparse_rows(tmp_path):

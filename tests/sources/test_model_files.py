@@ -1,5 +1,8 @@
 """Damaged files, which can end the process in the libraries' own readers."""
 
+import contextlib
+import os
+
 import boosters
 import lightgbm
 import numpy as np
@@ -28,18 +31,21 @@ def test_a_file_that_is_cut_short_is_refused(content, tmp_path):
 
 def test_a_changed_byte_gives_a_model_or_a_message(content, tmp_path):
     rng, refused = np.random.default_rng(0), 0
-    for _ in range(150):
+    for _ in range(int(os.environ.get("TFV_FUZZ_ROUNDS", 150))):
         damaged = bytearray(content)
         damaged[rng.integers(len(content))] = rng.choice([*b"0159- ", 0, 127, 255])
         (file := tmp_path / "model").write_bytes(damaged)
         try:
-            engine = tfv.ForestVariance(file).estimator.engine
+            context = tfv.ForestVariance(file).estimator.context
         except ValueError as error:
             refused += 1
             assert str(error).startswith(("model ", "The model's"))
         else:
-            x = np.zeros((3, engine.encoder.columns), engine.trees.schema.dtype)
-            assert len(engine.predict(x)) == 3
+            engine, source = context.engine, context.source
+            x = rng.integers(-1, 50, (40, engine.encoder.columns)).astype(source.schema.dtype)
+            assert len(engine.predict(x)) == 40
+            with contextlib.suppress(Exception):  # The library may refuse it, but must not crash.
+                source.predict(x)
     assert refused > 15
 
 

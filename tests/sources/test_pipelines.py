@@ -1,3 +1,5 @@
+import pickle
+
 import boosters
 import lightgbm
 import numpy as np
@@ -5,8 +7,10 @@ import pandas as pd
 import pipelines
 import pytest
 import samples
+import scipy.sparse
 import tensorflow as tf
 import xgboost
+from boosters import assert_mean_is
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pipelines import NUMBERS, TEXT, houses, usual
@@ -94,13 +98,128 @@ def test_matrices_markers_and_pandas_output():
         assert samples.calibrated(model, (x, y), cv=2).calibration.method == "cross-validation"
 
 
-def test_none_is_an_empty_cell_where_the_encoder_saw_it():
-    x, y = houses()
-    x["colour"] = x["colour"].astype(object).where(x["colour"].notna(), None)
-    text = make_pipeline(
-        impute.SimpleImputer(strategy="most_frequent"), preprocessing.OneHotEncoder()
+def with_empty_cells(kinds, known=("a", "b")):
+    rng = np.random.default_rng(0)
+    cells = np.array([*known, *kinds], object)
+    kind = rng.integers(len(cells), size=400)
+    x = pd.DataFrame({"kind": pd.Series(cells[kind], dtype=object), "size": rng.random(400)})
+    return x, 3 * kind + rng.random(400)
+
+
+@pytest.mark.parametrize("known", [("a", "b"), (1, 5)])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [preprocessing.OneHotEncoder()],
+        [preprocessing.OrdinalEncoder(encoded_missing_value=-1)],
+        [preprocessing.TargetEncoder()],
+        [impute.SimpleImputer(strategy="most_frequent"), preprocessing.OneHotEncoder()],
+    ],
+    ids=repr,
+)
+def test_none_beside_nan_is_a_category_of_its_own(steps, known):
+    x, y = with_empty_cells([None, np.nan], known)
+    if len(steps) > 1:  # The imputer cannot sort None among the others.
+        steps = [impute.SimpleImputer(strategy="constant", fill_value=known[0]), steps[1]]
+    prepare = compose.make_column_transformer((make_pipeline(*steps), ["kind"]))
+    model = make_pipeline(prepare, forest()).fit(x, y)
+    layer = assert_mean_is(model, x, y).calibrate(x, y, cv=3)
+    assert np.max(layer(x)["upper"] - layer(x)["lower"]) < 2 or len(steps) > 1
+    spelled = {"kind": tf.constant(["<None>", ""])}
+    expected = model.predict(x[:2].assign(kind=np.array([None, np.nan], object)))
+    np.testing.assert_allclose(layer(spelled)["mean"], expected)
+
+
+def test_none_beside_nan_in_a_histogram_booster():
+    x, y = with_empty_cells([None, np.nan])
+    model = ensemble.HistGradientBoostingRegressor(max_iter=9, categorical_features=["kind"])
+    assert_mean_is(model.fit(x, y), x, y).calibrate(x, y, cv=3)
+
+
+@pytest.mark.parametrize("seen", [None, np.nan])
+def test_a_pipeline_that_saw_one_kind_of_empty_cell_takes_any(seen):
+    x, y = with_empty_cells([seen])
+    prepare = compose.make_column_transformer((preprocessing.OneHotEncoder(), ["kind"]))
+    model = make_pipeline(prepare, forest()).fit(x, y)
+    for empty in (None, np.nan, pd.NA, ""):
+        rows = x.assign(kind=x["kind"].where(x["kind"].notna(), empty))
+        layer = samples.calibrated(model, (rows, y), cv=2)
+        np.testing.assert_allclose(layer(rows)["mean"], model.predict(x))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        impute.SimpleImputer(),
+        impute.SimpleImputer(strategy="most_frequent", add_indicator=True),
+        preprocessing.FunctionTransformer(np.log1p),
+        preprocessing.Binarizer(threshold=1),
+        preprocessing.MaxAbsScaler(),
+        compose.make_column_transformer(
+            (impute.SimpleImputer(), [0, 1]), remainder="passthrough", sparse_threshold=1
+        ),
+        compose.make_column_transformer((impute.SimpleImputer(), [0, 1]), sparse_threshold=0),
+    ],
+    ids=range(7),
+)
+def test_sparse_rows_through_steps_that_keep_them_sparse(step):
+    rng = np.random.default_rng(0)
+    x = scipy.sparse.csr_matrix(rng.poisson(0.7, (500, 4)).astype(float))
+    y = x @ np.arange(1, 5) + rng.normal(size=500)
+    x.data[::11] = 0
+    if "Imputer" in repr(step):
+        x.data[::7] = np.nan
+    model = make_pipeline(step, xgboost.XGBRegressor(n_estimators=9)).fit(x, y)
+    layer = assert_mean_is(model, x, y).calibrate(x, y, cv=3)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(layer))(x)["mean"], layer(x)["mean"])
+
+
+def test_a_function_of_narrow_integers_computes_in_narrow_floats():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({name: rng.integers(0, 120, 400).astype(name) for name in ("i1", "i2", "i8")})
+    steps = preprocessing.FunctionTransformer(np.log1p), xgboost.XGBRegressor(n_estimators=9)
+    y = np.sin(x).sum(axis=1)
+    assert_mean_is(make_pipeline(*steps).fit(x, y), x, y)
+
+
+def test_statistics_of_a_float32_pipeline_go_into_a_fresh_layer(tmp_path):
+    x, y = samples.numbers()
+    x = pd.DataFrame((x * 20).round() / 7).add_prefix("f").astype({"f3": float})
+    scalers = compose.make_column_transformer(
+        (preprocessing.StandardScaler(), [0, 1, 2]), remainder=preprocessing.StandardScaler()
     )
-    assert_predicts_like(usual(forest(), text).fit(x, y + 9 * x["colour"].isna()), x)
+    model = make_pipeline(scalers, xgboost.XGBRegressor(n_estimators=9)).fit(x, y)
+    layer, fresh = samples.adapted(model, x, y), [tfv.ForestVariance(model) for _ in range(4)]
+    fresh[0].merge(layer)
+    fresh[1].set_weights(layer.get_weights())
+    layer.save_own_variables(store := {})
+    fresh[2].load_own_variables(store)
+    path = tf.train.Checkpoint(layer=layer).write(str(tmp_path / "checkpoint"))
+    tf.train.Checkpoint(layer=fresh[3]).read(path).assert_consumed()
+    for each in fresh:
+        np.testing.assert_allclose(each(x)["mean"], model.predict(x), 1e-5, 1e-5)
+        each.calibrate(x, y, cv=2)
+
+
+@pytest.mark.parametrize("as_given", [lambda x: x, lambda x: x.to_dict("list")])
+def test_columns_that_are_chosen_by_dtype_are_refitted(as_given):
+    x, y = houses()
+    x = x[["area", "town"]].astype({"town": "category"})
+    by_dtype = compose.make_column_selector(dtype_include="category")
+    prepare = compose.make_column_transformer(
+        (preprocessing.OneHotEncoder(), by_dtype), remainder="passthrough"
+    )
+    layer = samples.calibrated(make_pipeline(prepare, forest()).fit(x, y), (as_given(x), y), cv=3)
+    assert layer.calibration.rows == len(y)
+
+
+def test_an_encoder_is_called_once_however_many_columns_it_has(monkeypatch):
+    x = pd.DataFrame(np.random.default_rng(0).integers(3, size=(100, 30))).add_prefix("c")
+    model = make_pipeline(preprocessing.OneHotEncoder(), forest()).fit(x, x["c0"] + x["c29"])
+    calls, to_sparse = [], scipy.sparse.csc_array
+    monkeypatch.setattr(scipy.sparse, "csc_array", lambda m: calls.append(m) or to_sparse(m))
+    assert_predicts_like(model, x)
+    assert len(calls) == 1
 
 
 def test_dropped_columns_need_not_be_given_and_the_export_takes_raw_ones(tmp_path):

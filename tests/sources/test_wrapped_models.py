@@ -169,6 +169,18 @@ def test_each_target_of_a_multi_output_model_has_its_own_forests_variances():
     assert 0.88 < samples.coverage(layer, new, truth) < 0.935
 
 
+def test_targets_of_very_different_sizes_have_exact_variances(tmp_path):
+    x, y = samples.smooth(600)
+    y = np.c_[np.exp(25 * x[:, 0]) * (1 + y / 100), 1e-9 * y]
+    model = multioutput.MultiOutputRegressor(ensemble.RandomForestRegressor(9)).fit(x, y)
+    model.estimators_[1].set_params(warm_start=True, n_estimators=20).fit(x, y[:, 1])
+    expected = np.stack([samples.sklearn_predictions(m, x).var(1) for m in model.estimators_], 1)
+    tfv.export(layer := samples.adapted(model, x, y), tmp_path / "1")
+    for outputs in (layer(x), samples.serve(tmp_path / "1")(inputs=x.astype(np.float32))):
+        floor = 1e-25 * model.predict(x) ** 2
+        assert np.all(abs(outputs["between_variance"] - expected) <= 1e-9 * expected + floor)
+
+
 def test_a_multi_output_model_of_wrapped_boosters():
     (x, y), (new, truth) = pipelines.houses(900), pipelines.houses(3000, seed=1)
     y, truth = np.c_[y, y**2], np.c_[truth, truth**2]

@@ -1,13 +1,19 @@
+import json
+
 import boosters
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import xgboost
+from boosters import assert_mean_is
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tf_forest_var as tfv
 
+RELEASE = tuple(map(int, xgboost.__version__.split(".")[:2]))
+needs_3_4 = pytest.mark.skipif(RELEASE < (3, 4), reason="It runs in make test-newest.")
 SMALL = {"n_estimators": 8, "max_depth": 4, "enable_categorical": True, "n_jobs": 1}
 MODES = [
     {},
@@ -87,13 +93,85 @@ def test_categories_go_by_name_and_unseen_ones_as_unknown_codes_do():
     np.testing.assert_allclose(boosters.mean(model, new), expected, 1e-5)
 
 
-def test_categories_whose_names_xgboost_garbles_are_taken_as_codes_only():
+def test_categories_that_are_not_ascii_go_by_name():
+    x, y = data(words=["grün", "青", "blau"])
+    layer = assert_mean_is(model := fitted(x, y), x, y).calibrate(x, y, cv=3)
+    reordered = x.assign(colour=x["colour"].cat.reorder_categories(["blau", "grün", "青"]))
+    np.testing.assert_allclose(layer(reordered)["mean"], model.predict(x), 1e-5)
+
+
+@pytest.mark.skipif(RELEASE >= (3, 4), reason="Later releases keep the names.")
+@pytest.mark.filterwarnings("ignore:The layer's mean could not be checked")
+def test_garbled_categories_can_be_given_as_codes():
     x, y = data(words=["grün", "rot", "blau"])
-    model = fitted(x, y)
+    model, coded = fitted(x, y), x.assign(colour=boosters.matrix(x)[:, 2])
+    layer = tfv.ForestVariance(model).adapt(coded, y)
+    np.testing.assert_allclose(layer(coded)["mean"], model.predict(x), 1e-5)
     with pytest.raises(ValueError, match=r"x\['colour'\] is a pandas category.*codes"):
-        boosters.mean(model, x)
-    coded = x.assign(colour=boosters.matrix(x)[:, 2])
-    np.testing.assert_allclose(boosters.mean(model, coded), model.predict(x), 1e-5)
+        layer(x)
+
+
+@needs_3_4
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32", "uint64"])
+def test_unsigned_categories(dtype, tmp_path):
+    x, y = data()
+    x["town"] = pd.Categorical(min(np.iinfo(dtype).max, 2**62) // 3 * (x["town"].cat.codes % 4).to_numpy(dtype))
+    model = fitted(x, y)
+    assert_mean_is(model, x, y)
+    for suffix in ("json", "ubj"):
+        model.save_model(file := tmp_path / f"model.{suffix}")
+        assert_mean_is(model, x, y, file)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"objective": "reg:quantileerror", "quantile_alpha": [0.4, 0.5, 0.6]},
+        pytest.param({"objective": "reg:expectileerror", "expectile_alpha": 0.8}, marks=needs_3_4),
+        pytest.param(
+            {"objective": "reg:expectileerror", "expectile_alpha": [0.2, 0.5, 0.8]}, marks=needs_3_4
+        ),
+        pytest.param({"rate_drop": 0.4}, marks=needs_3_4),
+        {"booster": "dart", "rate_drop": 0.4},
+    ],
+    ids=str,
+)
+def test_levels_of_one_target_and_dropout(parameters, tmp_path):
+    (x, y), (new, truth) = data(), data(1)
+    model = fitted(x, y, n_estimators=15, **parameters)
+    model.save_model(file := tmp_path / "model.ubj")
+    assert assert_mean_is(model, x, y, file).estimator.context.source.can_predict
+    layer = assert_mean_is(model, x, y).calibrate(x, y, cv=3)
+    assert np.min(tfv.evaluate(layer, new, truth).coverage) > 0.86
+
+
+@pytest.mark.parametrize("release", [[1, 5, 2], [1, 7, 6]])
+def test_wrapper_files_of_old_releases_keep_their_arguments(release, tmp_path):
+    x, y = data()
+    x, fit = boosters.matrix(x), {"verbose": False}
+    fit["eval_set"] = [(x[100:], y[100:])]
+    arguments = {"missing": 0.0, "num_parallel_tree": 3}
+    stopping = {"n_estimators": 99, "early_stopping_rounds": 3, "learning_rate": 1}
+    model = fitted(x[:100], y[:100], fit, subsample=0.7, **stopping, **arguments)
+    whole = json.loads(model.get_booster().save_raw("json")) | {"version": release}
+    whole["learner"]["attributes"]["scikit_learn"] = json.dumps(arguments)
+    stored = whole["learner"]["gradient_booster"]["model"]
+    del stored["iteration_indptr"]
+    if release < [1, 6]:
+        del stored["gbtree_model_param"]["num_parallel_tree"]
+    (file := tmp_path / "model.json").write_text(json.dumps(whole))
+    assert assert_mean_is(model, x, y, file).estimator.context.source.can_predict
+
+
+@pytest.mark.parametrize(
+    "parameters", [{"tree_method": "exact", "gamma": 2}, {"multi_strategy": "multi_output_tree"}]
+)
+def test_xgboost_is_asked_about_files_of_pruned_and_vector_trees(parameters, tmp_path):
+    x, y = data()
+    x, y = boosters.matrix(x), y if "gamma" in parameters else np.c_[y, 5 - y**2]
+    model = fitted(x, y, enable_categorical=False, **parameters)
+    model.save_model(file := tmp_path / "model.json")
+    assert assert_mean_is(model, x, y, file).estimator.context.source.can_predict
 
 
 def test_the_absent_cells_of_a_sparse_matrix_are_missing():

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import numbers
+from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
@@ -14,7 +15,14 @@ from tf_forest_var.core.target_transform import Step, TargetTransform, Transform
 CATEGORY_BASE = 2**23
 
 
+# Where a model tells None from NaN, None is this category.
+NONE_CATEGORY = "<None>"
+# Where a model tells the absent cells of a sparse matrix from both 0 and NaN, they are this number.
+ABSENT_CELL = -1e-300
+
 StoredVocabulary = tuple[list[str], bool, str]
+# For each feature, the name of its dtype, or the categories of a pandas category.
+Dtypes = tuple[str | tuple[str | float, ...], ...]
 
 
 class StoredSchema(TypedDict):
@@ -27,6 +35,8 @@ class StoredSchema(TypedDict):
     coded: list[str]
     weight: str | None
     transforms: list[list[Step]]
+    dtypes: Dtypes
+    shares_target: bool
 
 
 def word_of(value: object) -> bytes | None:
@@ -41,6 +51,14 @@ def word_of(value: object) -> bytes | None:
     if isinstance(value, numbers.Real) and float(value).is_integer():
         return b"%d" % int(value)  # type: ignore[call-overload]
     return None
+
+
+def is_sparse(dtypes: Dtypes) -> bool:
+    return any(isinstance(dtype, str) and dtype.startswith("sparse ") for dtype in dtypes)
+
+
+def dtypes_from_json(stored: Sequence) -> Dtypes:
+    return tuple(dtype if isinstance(dtype, str) else tuple(dtype) for dtype in stored)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +106,9 @@ class Schema:
     coded: tuple[str, ...] = ()
     weight: str | None = None  # The column of the training weights, as `label` is that of y.
     transforms: Transforms = ()  # Of y.
+    # Those of the first rows, if they changed how the model computes. See `Source.for_dtypes`.
+    dtypes: Dtypes = ()
+    shares_target: bool = False  # Whether all outputs, such as several quantiles, are of one y.
 
     def __post_init__(self) -> None:
         limits.check_limit("features", self.num_columns, limits.MAX_COLUMNS)
@@ -114,6 +135,13 @@ class Schema:
     def column_categories(self) -> list[Categories | None]:
         return [c for f in self.features for c in f.categories or [None] * f.num_columns]
 
+    @property
+    def absent(self) -> float:
+        """What the cells that a sparse matrix leaves out are encoded as."""
+        if self.absent_is_missing and is_sparse(self.dtypes):
+            return ABSENT_CELL
+        return np.nan if self.absent_is_missing else 0.0
+
     def codes_per_column(self) -> np.ndarray:
         return np.array([c.missing_code + 1 if c else 0 for c in self.column_categories])
 
@@ -135,6 +163,8 @@ class Schema:
             coded=list(self.coded),
             weight=self.weight,
             transforms=[list(t.steps) for t in self.transforms],
+            dtypes=self.dtypes,
+            shares_target=self.shares_target,
         )
 
     @classmethod
@@ -163,4 +193,6 @@ class Schema:
             tuple(stored["coded"]),
             stored["weight"],
             tuple(TargetTransform(tuple(map(Step._make, steps))) for steps in stored["transforms"]),
+            dtypes_from_json(stored["dtypes"]),
+            bool(stored["shares_target"]),
         )

@@ -19,6 +19,16 @@ def _listed(names: list[str]) -> str:
     return ", ".join(map(repr, names[:8])) + more
 
 
+def keys_in(inputs: Mapping[str, Values], names: list[str]) -> list[str]:
+    """Boosters keep a column's name as text, and LightGBM with underscores for its spaces."""
+    if all(name in inputs for name in names):
+        return names
+    keys = {str(key).replace(" ", "_"): key for key in inputs} | {key: key for key in inputs}
+    if missing := [name for name in names if name not in keys]:
+        raise ValueError(f"x lacks the column {_listed(missing)}; it has {_listed([*inputs])}.")
+    return [keys[name] for name in names]
+
+
 class Encoder(Protocol):
     """Turns a layer's input into the matrix that its engine reads."""
 
@@ -27,6 +37,7 @@ class Encoder(Protocol):
     label: str | None  # The column of a table that holds y, where the model names one.
     weight: str | None
     transforms: Transforms  # Of y.
+    shares_target: bool
 
     @property
     def tables(self) -> list[tf.Module]:
@@ -42,7 +53,7 @@ class FeatureEncoder:
     def __init__(self, schema: Schema) -> None:
         self.schema, self.columns, self.label = schema, schema.num_columns, schema.label
         self.weight, self.transforms = schema.weight, schema.transforms
-        self.absent = np.nan if schema.absent_is_missing else 0.0
+        self.absent, self.shares_target = schema.absent, schema.shares_target
         self._dtype = tf.as_dtype(schema.dtype)
         takes_matrix = schema.has_order and schema.is_numerical
         self._matrix_shape = (schema.num_columns,) if takes_matrix else None
@@ -112,20 +123,10 @@ class FeatureEncoder:
             )
         return self._from_named(dict(zip(schema.names, matrix.T, strict=True)))
 
-    def _keys_in(self, inputs: Mapping[str, Values]) -> list[str]:
-        """Boosters keep a column's name as text, and LightGBM with underscores for its spaces."""
-        names = self.schema.names
-        if all(name in inputs for name in names):
-            return names
-        keys = {str(key).replace(" ", "_"): key for key in inputs} | {key: key for key in inputs}
-        if missing := [name for name in names if name not in keys]:
-            raise ValueError(f"x lacks the column {_listed(missing)}; it has {_listed([*inputs])}.")
-        return [keys[name] for name in names]
-
     def _from_frame(self, frame: pd.DataFrame) -> tf.Tensor:
         names = self.schema.names
         if frame.columns.tolist() != names:
-            frame = frame[self._keys_in(frame)]
+            frame = frame[keys_in(frame, names)]
             if frame.shape[1] != len(names):
                 repeated = frame.columns[frame.columns.duplicated()].unique().tolist()
                 raise ValueError(f"x has more than one column named {_listed(repeated)}.")
@@ -136,7 +137,7 @@ class FeatureEncoder:
         return self._from_named(frame)
 
     def _from_named(self, inputs: Mapping[str, Values]) -> tf.Tensor:
-        names = enumerate(self._keys_in(inputs))
+        names = enumerate(keys_in(inputs, self.schema.names))
         return self._join([self._encode(f"x[{n!r}]", index, inputs[n]) for index, n in names])
 
     def _numbers(self, name: str, values: Array) -> Array:
@@ -150,7 +151,8 @@ class FeatureEncoder:
         if feature.name in self.schema.coded and str(getattr(values, "dtype", "")) == "category":
             raise ValueError(
                 f"{name} is a pandas category, but the model has not kept the names of its "
-                "categories. Pass the codes that they had in training, with NaN for empty cells."
+                "categories, and the first adapt was given none. Pass the codes that they had in "
+                "training, with NaN for empty cells."
             )
         values = as_matrix(name, values, feature.num_columns)
         if not feature.categories:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tf_forest_var.core.schema import CATEGORY_BASE, Categories, word_of
+from tf_forest_var.core.schema import CATEGORY_BASE, NONE_CATEGORY, Categories, word_of
 from tf_forest_var.util.types import Array, Features
 
 _PANDAS_COLUMNS = (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
@@ -60,5 +60,9 @@ def as_codes(name: str, column: Array, categories: Categories) -> np.ndarray:
     except TypeError as error:
         raise ValueError(f"{name} must hold one category per cell: {error}.") from None
     codes = [categories.codes.get(_word(name, value), 0) for value in values.tolist()]
+    of_none = categories.codes.get(NONE_CATEGORY.encode(), categories.missing_code)
+    if of_none != categories.missing_code and column.dtype == object:
+        places[[cell is None for cell in column]] = -2
     # factorize gives empty cells the place -1.
-    return (np.array([*codes, categories.missing_code], np.float32) + CATEGORY_BASE)[places]
+    codes += [of_none, categories.missing_code]
+    return (np.array(codes, np.float32) + CATEGORY_BASE)[places]

@@ -20,6 +20,7 @@ class LeafIdEncoder:
     label: str | None = None
     weight: str | None = None
     transforms: Transforms = ()
+    shares_target = False
 
     def __init__(self, leaves_per_tree: np.ndarray) -> None:
         """With one number for all trees, any number of trees is taken."""

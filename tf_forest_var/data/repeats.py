@@ -1,17 +1,9 @@
-"""Tells copies of a row from repeats that chance explains."""
+"""How often rows repeat, how often they would by chance, and the groups that users name."""
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 import tensorflow as tf
-
-from tf_forest_var.data.rows import Rows
-
-# Real tables have a few repeats, which new rows will have too. Were they copies after all, so few
-# would cost a 90% interval less than a point of its coverage.
-_NEGLIGIBLE_SHARE = 0.08
-# Real columns are related, so rows repeat by chance more often than shuffled ones do.
-_CORRELATION = 3
 
 
 def hashes(matrix: np.ndarray) -> np.ndarray:
@@ -25,43 +17,23 @@ def multiplicity(values: np.ndarray) -> np.ndarray:
     return np.bincount(places)[places]
 
 
-def chance_of_row(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The probability of drawing each row again, if each column were shuffled on its own.
-
-    A y that follows from x, as in a price list, repeats whenever x does, so it is no column then.
-    """
-    of_x, of_y = hashes(x), hashes(y)
-    same_x, same_row = multiplicity(of_x), multiplicity(of_x ^ of_y)
-    is_usual = (2 * same_row > same_x)[same_x > 1]
-    is_lookup = is_usual.sum() >= 0.9 * len(is_usual)
-    chance = np.ones(len(x)) if is_lookup else multiplicity(of_y) / len(y)
+def chance_of_features(x: np.ndarray) -> np.ndarray:
+    """The probability of drawing each row again, if each column were shuffled on its own."""
+    chance = np.ones(len(x))
     for column in x.T:
-        chance = chance * multiplicity(column) / len(column)
+        chance *= multiplicity(column) / len(column)
         if chance.max() < 1e-12:
             break
     return chance
 
 
-def _without_row_numbers(x: np.ndarray) -> np.ndarray:
-    """A column with another whole number in every row would make each copy look distinct."""
-    whole = np.flatnonzero(np.all(x[:64] == np.floor(x[:64]), axis=0) & (x[0] != x[-1]))
-    unique = [column for column in whole if pd.Index(x[:, column]).is_unique]
-    return np.delete(x, unique, axis=1) if 0 < len(unique) < x.shape[1] else x
-
-
-def groups_of_copies(rows: Rows) -> np.ndarray | None:
-    """Numbers the rows so that copies share a number, or gives None if hardly any are copies."""
-    x = _without_row_numbers(np.asarray(rows.x))
-    keys = hashes(x) ^ hashes(rows.y)
-    is_repeated = multiplicity(keys) > 1
-    if is_repeated.mean() < _NEGLIGIBLE_SHARE:
-        return None
-    expected_twins = _CORRELATION * (len(x) - 1) * chance_of_row(x, rows.y)
-    is_copy = is_repeated & (expected_twins < _CORRELATION)
-    by_chance = -np.expm1(-expected_twins[expected_twins < _CORRELATION])
-    if is_copy.sum() - by_chance.sum() < _NEGLIGIBLE_SHARE * len(x) + 3 * np.sqrt(by_chance.sum()):
-        return None
-    return pd.factorize(np.where(is_copy, keys, np.arange(len(x))))[0]
+def chance_of_y(x: np.ndarray, y: np.ndarray) -> np.ndarray | float:
+    """A y that follows from x, as in a price list, repeats whenever x does."""
+    of_x, of_y = hashes(x), hashes(y)
+    same_x, same_row = multiplicity(of_x), multiplicity(of_x ^ of_y)
+    is_usual = (2 * same_row > same_x)[same_x > 1]
+    is_lookup = is_usual.sum() >= 0.9 * len(is_usual)
+    return 1.0 if is_lookup else multiplicity(of_y) / len(y)
 
 
 def group_labels(groups: object, rows: int) -> np.ndarray:

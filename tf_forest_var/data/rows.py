@@ -8,11 +8,14 @@ import pandas as pd
 import scipy.sparse
 import tensorflow as tf
 
+from tf_forest_var.core.schema import Schema
 from tf_forest_var.core.target_transform import to_model_scale
 from tf_forest_var.data.containers import as_dense, as_table
 from tf_forest_var.data.encoding import Encoder
+from tf_forest_var.data.given import Given
 from tf_forest_var.data.host_columns import as_numbers
 from tf_forest_var.data.tables import num_rows
+from tf_forest_var.sources.dtypes import Table
 from tf_forest_var.util import randomness
 from tf_forest_var.util.types import Examples, Features, Values
 
@@ -25,6 +28,7 @@ class Rows:
     y: np.ndarray  # [rows, targets], on the scale of the trees
     weights: np.ndarray | None
     untransformed: np.ndarray | None = None  # y as it was given, if that is another scale.
+    given: Given | None = None  # x as it was given, if a source model may need it.
 
     @property
     def given_y(self) -> np.ndarray:
@@ -35,10 +39,22 @@ class Rows:
 
     def __getitem__(self, part: slice | np.ndarray) -> "Rows":
         x = self.x[part] if isinstance(part, slice) else tf.gather(self.x, part)
-        weights, given = (
+        weights, untransformed = (
             None if a is None else a[part] for a in (self.weights, self.untransformed)
         )
-        return Rows(x, self.y[part], weights, given)
+        given = self.given and self.given._replace(rows=self.given.rows[part])
+        return Rows(x, self.y[part], weights, untransformed, given)
+
+    @property
+    def counted(self) -> np.ndarray:
+        """The numbers of the rows that have any weight."""
+        return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
+
+    def table(self, some: slice | np.ndarray = slice(None)) -> Table:
+        """What `Source.arranged` takes."""
+        if self.given:
+            return self.given._replace(rows=self.given.rows[some]).table()
+        return np.asarray(self.x)[some]
 
     @classmethod
     def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -46,12 +62,14 @@ class Rows:
             raise ValueError("x has no rows.")
         if len(parts) == 1:
             return parts[0]
+        given = [part.given for part in parts if part.given]
         weights = [part.weights for part in parts if part.weights is not None]
         return cls(
             tf.concat([part.x for part in parts], 0),
             np.concatenate([part.y for part in parts]),
             np.concatenate(weights) if weights else None,
             None if parts[0].untransformed is None else np.concatenate([p.given_y for p in parts]),
+            Given.concatenate(given) if given else None,
         )
 
 
@@ -147,17 +165,23 @@ class Labelled:
     x: Examples
     y: Values | None = None
     weights: Values | None = None
+    is_training_set: bool = False  # The caller has just trained the model on these rows alone.
+    schema: Schema | None = None  # If it is set, rows keep x as it was given.
+
+    def _given(self, x: Features, start: int, stop: int) -> Given | None:
+        return self.schema and Given(x, np.arange(start, stop), self.schema)
 
     def batches(self, encoder: Encoder, targets: int | None) -> Iterator[Rows]:
         """`targets` is how many the model has, where that is known."""
         read = self._of_dataset if is_dataset(self.x) else self._of_arrays
         for rows in read(encoder):
+            if encoder.shares_target and rows.y.shape[1] == 1:
+                rows = dataclasses.replace(rows, y=np.tile(rows.y, targets or 1))
             if targets not in (None, found := rows.y.shape[1]):
                 raise ValueError(f"y must have the model's {targets} targets, got {found}.")
             if len(rows) and encoder.transforms:
-                yield Rows(
-                    rows.x, to_model_scale(encoder.transforms, rows.y, "y"), rows.weights, rows.y
-                )
+                scaled = to_model_scale(encoder.transforms, rows.y, "y")
+                yield dataclasses.replace(rows, y=scaled, untransformed=rows.y)
             elif len(rows):
                 yield rows
 
@@ -193,7 +217,8 @@ class Labelled:
             row_weights = read_weights(
                 weights_for(encoder, features, (*weight, None)[0]), rows, seen
             )
-            yield Rows(encoded, read_targets(targets, rows, seen), row_weights)
+            y, given = read_targets(targets, rows, seen), self._given(features, 0, rows)
+            yield Rows(encoded, y, row_weights, given=given)
             seen += rows
 
     def _of_arrays(self, encoder: Encoder) -> Iterator[Rows]:
@@ -211,4 +236,5 @@ class Labelled:
         )
         for piece in pieces:
             part = slice(seen, seen := seen + len(piece))
-            yield Rows(piece, y[part], None if weights is None else weights[part])
+            given = self._given(x, part.start, part.stop)
+            yield Rows(piece, y[part], None if weights is None else weights[part], given=given)

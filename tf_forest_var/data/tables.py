@@ -7,8 +7,8 @@ import pandas as pd
 import scipy.sparse
 import tensorflow as tf
 
-from tf_forest_var.data.containers import as_table
-from tf_forest_var.util.types import Examples, Features
+from tf_forest_var.data.host_columns import as_array
+from tf_forest_var.util.types import Features, is_tensor
 
 
 def num_rows(x: Features) -> int:
@@ -19,8 +19,11 @@ def take(x: Features, rows: np.ndarray) -> Features:
     if isinstance(x, Mapping):
         return {name: take(column, rows) for name, column in x.items()}
     if scipy.sparse.issparse(x):
-        return scipy.sparse.csr_array(x)[rows]
-    return x.take(rows) if isinstance(x, pd.DataFrame | pd.Series) else np.asarray(x)[rows]
+        return x.tocsr()[rows]
+    if is_tensor(x):
+        return tf.gather(x, rows).numpy()
+    x = x if isinstance(x, pd.DataFrame) else as_array("x", x)
+    return getattr(x, "iloc", x)[rows]
 
 
 def concatenate(parts: Sequence[Features]) -> Features:
@@ -33,26 +36,6 @@ def concatenate(parts: Sequence[Features]) -> Features:
         if hasattr(parts[0], "iloc")
         else np.concatenate([np.asarray(part) for part in parts])
     )
-
-
-def first_row(x: Examples) -> pd.DataFrame | None:
-    """With the dtypes that x has. None for an x that is no table, which its reader will refuse."""
-    may_be_one_row = isinstance(x, tf.data.Dataset)
-    if isinstance(x, tf.data.Dataset):
-        element = next(x.take(1).as_numpy_iterator(), None)
-        x = element[0] if isinstance(element, tuple) else element
-    x = as_table(x)
-    if isinstance(x, Mapping) and len(x) == 1 and np.ndim(only := next(iter(x.values()))) == 2:
-        x = only
-    if isinstance(x, Mapping):
-        x = pd.DataFrame({name: pd.Series(np.ravel(cells)[:1]) for name, cells in x.items()})
-    elif scipy.sparse.issparse(x):
-        x = scipy.sparse.csr_array(x)[:1].toarray()
-    elif isinstance(x, np.ndarray | tf.Tensor) and len(x.shape) in (1, 2):
-        x = x[None] if may_be_one_row and len(x.shape) == 1 else x
-        x = np.asarray(x[:1])
-    is_table = isinstance(x, np.ndarray | pd.DataFrame) and x.ndim in (1, 2) and x.size
-    return pd.DataFrame(x).iloc[:1] if is_table else None
 
 
 def in_batches(x: Features, rows: int) -> Iterator[Features]:

@@ -119,11 +119,16 @@ class Engine(abc.ABC):
         """Undoes what a checkpoint of another forest has written."""
 
     def predict(self, x: tf.Tensor) -> np.ndarray:
-        """The model's own prediction, `[rows, targets]`."""
+        """The model's own prediction, `[rows, targets]`, before any inverse of y's transform."""
+        return np.asarray(self.aggregation.prediction(self.scores(x)[0]))
+
+    def scores(self, x: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of the trees' values, and of their absolute values, as `[rows, targets]`."""
         values = self.trees.leaf_values
-        table = EXACT.join(prediction=values, variance=np.zeros_like(values))
-        mean = self.summarise(x, table, values.shape[1], tf.float64).mean
-        return np.reshape(mean, (-1, values.shape[1]))
+        table = EXACT.join(prediction=values, variance=abs(values))
+        means = self._before_link(x, table, values.shape[1], tf.float64)[:2]
+        score, size = (np.reshape(mean, (-1, values.shape[1])) for mean in means)
+        return score, size
 
     def leaves_of(self, trees: range) -> slice:
         return slice(self.leaf_offsets[trees.start], self.leaf_offsets[trees.stop])
@@ -163,41 +168,36 @@ class Engine(abc.ABC):
 
     def summarise(self, x: tf.Tensor, table: Array, targets: int, dtype: tf.DType) -> Summary:
         """Its `mean` is the prediction, before any inverse of y's transform. It may be float64."""
-        if self.aggregation.forest_per_target and targets > 1:
-            return self._per_forest(self._over_trees(x, table, targets, tf.float64), targets)
         if self.aggregation.link == "identity":
-            return self._over_trees(x, table, targets, dtype)
-        summary = self._over_trees(x, table, targets, tf.float64)
+            return self._before_link(x, table, targets, dtype)
+        summary = self._before_link(x, table, targets, tf.float64)
         return summary._replace(mean=self.aggregation.prediction(summary.mean))
 
-    def _per_forest(self, summary: Summary, forests: int) -> Summary:
-        """Takes out the variance that the other targets' trees add with their constants."""
-        values = self.trees.leaf_values
-        shift = summary.mean - np.append(values[-1, :-1], values[0, -1])
-        between = tf.nn.relu((summary.between_variance - (forests - 1) * shift**2) / forests)
-        return summary._replace(
-            between_variance=between, variance=summary.within_variance + between
-        )
-
-    def target_of_leaves(self, trees: range) -> np.ndarray:
-        """Where each target has a forest of its own."""
-        forest = np.array(trees) * self.trees.targets // self.num_trees
-        return np.repeat(forest, np.diff(self.offsets_of(trees)))
+    def _before_link(self, x: tf.Tensor, table: Array, targets: int, dtype: tf.DType) -> Summary:
+        if len(runs := self.aggregation.trees_by_target()) < 2:
+            return self._over_trees(x, table, targets, dtype, [range(self.num_trees)])[0]
+        *exact, extras = zip(*self._over_trees(x, table, targets, dtype, runs), strict=True)
+        # Every tree has something to say on the size of each target's residuals.
+        shares = [len(run) / self.num_trees * part for run, part in zip(runs, extras, strict=True)]
+        own = (tf.stack([part[:, k] for k, part in enumerate(parts)], 1) for parts in exact)
+        return Summary._make([*own, tf.add_n(shares)])
 
     def transforms(self, targets: int) -> Transforms:
         return self.encoder.transforms or (TargetTransform(),) * targets
 
-    def _over_trees(self, x: tf.Tensor, table: Array, targets: int, dtype: tf.DType) -> Summary:
+    def _over_trees(
+        self, x: tf.Tensor, table: Array, targets: int, dtype: tf.DType, runs: list[range]
+    ) -> list[Summary]:
+        """One summary for each run of trees."""
         table = tf.convert_to_tensor(table)
 
-        def of_block(block: tf.Tensor) -> Summary:
-            values = tf.gather_nd(table, self.table_rows(block)[:, :, None])
+        def of_trees(values: tf.Tensor, trees: int) -> Summary:
             shifted = values - (pivot := values[0])
-            shift = tf.reduce_sum(shifted, axis=0) / self.num_trees
+            shift = tf.reduce_sum(shifted, axis=0) / trees
             means, squares = pivot + shift, tf.zeros_like(shift)
             if self.has_variances or not self.is_sum:
                 squares = tf.nn.relu(
-                    tf.reduce_sum(tf.square(shifted), axis=0) / self.num_trees - tf.square(shift)
+                    tf.reduce_sum(tf.square(shifted), axis=0) / trees - tf.square(shift)
                 )
             between = EXACT.column(squares, "prediction", targets)
             mean, within = (EXACT.column(means, name, targets) for name in EXACT.names)
@@ -205,6 +205,11 @@ class Engine(abc.ABC):
                 as_output(v, targets, dtype) for v in (mean, within, between, within + between)
             )
             return Summary._make([*exact, means[:, EXACT.width(targets) :]])
+
+        def of_block(block: tf.Tensor) -> list[Summary]:
+            values, sizes = tf.gather_nd(table, self.table_rows(block)[:, :, None]), map(len, runs)
+            parts = [values] if len(runs) == 1 else tf.split(values, list(map(len, runs)))
+            return list(map(of_trees, parts, sizes))
 
         return self.in_blocks(of_block, x)
 

@@ -9,7 +9,7 @@ from tf_forest_var import native
 from tf_forest_var.core.ensemble import Ensemble
 from tf_forest_var.core.moments import Moments
 from tf_forest_var.core.packed_forest import PackedForest
-from tf_forest_var.data.encoding import FeatureEncoder
+from tf_forest_var.data.encoding import Encoder, FeatureEncoder
 from tf_forest_var.engines.base import Engine, Summary, TableReader, weight_sets
 from tf_forest_var.engines.refusals import Refusals
 from tf_forest_var.util.types import Array
@@ -34,13 +34,14 @@ class _Fixed:
 
 
 class NativeEngine(Engine):
-    def __init__(self, ensemble: Ensemble) -> None:
+    def __init__(self, ensemble: Ensemble, encoder: Encoder | None = None) -> None:
+        """`encoder` is one for the same schema, which saves making its lookup tables again."""
         self._words = _Fixed("forest", ensemble.packed.words)
         steps = vars(ensemble.steps) if ensemble.steps else {}
         self._steps = [_Fixed(f"step_{name}", table) for name, table in steps.items()]
         # The variable's own memory, so that the words are held once.
         shared = dataclasses.replace(ensemble, packed=PackedForest(np.asarray(self._words.tensor)))
-        encoder = outside_any_scope(lambda: FeatureEncoder(ensemble.schema))
+        encoder = encoder or outside_any_scope(lambda: FeatureEncoder(ensemble.schema))
         super().__init__(encoder, shared.packed.leaf_offsets, shared)
         self._refusals = Refusals(shared)
         self.resources = [self._words.variable, *self.resources, *(s.variable for s in self._steps)]
@@ -66,16 +67,24 @@ class NativeEngine(Engine):
         )
         return Moments(*map(np.asarray, sums))
 
-    def _over_trees(self, x: tf.Tensor, table: Array, targets: int, dtype: tf.DType) -> Summary:
-        x, words = self.stepped(x), self._words.read()
+    def _over_trees(
+        self, x: tf.Tensor, table: Array, targets: int, dtype: tf.DType, runs: list[range]
+    ) -> list[Summary]:
+        inputs = self.stepped(x), self._words.read(), table
         if targets == 1:
-            return Summary(*native.ops.tfv_forest_variance(x, words, table, T=dtype))
-        *outputs, extra_means = native.ops.tfv_multi_target_forest_variance(
-            x, words, table, T=dtype, targets=targets
-        )
-        for output in outputs:
+            return [Summary(*native.ops.tfv_forest_variance(*inputs, T=dtype))]
+        if len(runs) == 1:
+            parts = [native.ops.tfv_multi_target_forest_variance(*inputs, T=dtype, targets=targets)]
+        else:
+            parts = [
+                native.ops.tfv_tree_range_variance(
+                    *inputs, [run.start, run.stop], T=dtype, targets=targets
+                )
+                for run in runs
+            ]
+        for output in (output for part in parts for output in part[:-1]):
             output.set_shape([None, targets])
-        return Summary._make([*outputs, extra_means])
+        return list(map(Summary._make, parts))
 
     def two_tree(self, x: tf.Tensor, tables: TableReader) -> tf.Tensor:
         second = map(tables.tensor, ("first_means", "second_forest", "second_values"))

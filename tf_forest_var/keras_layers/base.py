@@ -1,6 +1,5 @@
 """What ForestVariance and LeafVariance share."""
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -66,14 +65,10 @@ class VarianceLayer(StatefulLayer):
         Example:
             >>> layer.adapt(x_train, y_train)(x_new)["variance"]
         """
-        with checks.value_errors(), self._prepared_for(x):
+        with checks.value_errors():
             options = {"in_bag": in_bag, **stages}
             self.estimator.adapt(Labelled(x, y, sample_weight), options, verbose)
         return self
-
-    def _prepared_for(self, x: Examples) -> contextlib.AbstractContextManager:
-        """Surrounds a call that reads these rows."""
-        return contextlib.nullcontext()
 
     def update(
         self: Self,
@@ -94,7 +89,7 @@ class VarianceLayer(StatefulLayer):
         Example:
             >>> layer.adapt(x_january, y_january).update(x_february, y_february)
         """
-        with checks.value_errors(), self._prepared_for(x):
+        with checks.value_errors():
             self.estimator.update(Labelled(x, y, sample_weight), verbose)
         return self
 

@@ -1,17 +1,14 @@
 """The layer that walks a trained model."""
 
-import contextlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-from tf_forest_var.data.tables import first_row
 from tf_forest_var.engines.native_ops import NativeEngine
 from tf_forest_var.keras_layers.base import VarianceLayer
 from tf_forest_var.keras_layers.settings import Settings
 from tf_forest_var.keras_layers.stateful import Config, Self
 from tf_forest_var.model.storage import Stored
 from tf_forest_var.sources import import_model
-from tf_forest_var.util.types import Examples
 
 _TO_BE_LOADED = object()
 
@@ -20,14 +17,13 @@ class ForestVarianceBody(VarianceLayer):
     """Gives a trained tree model's prediction, with its variance and prediction intervals.
 
     Call `adapt` on the training set, and then `calibrate` for prediction intervals.
-    Calling the layer
-    gives a dict of all the outputs that are ready.
+    Calling the layer gives a dict of all the outputs that are ready.
 
     Args:
         model: A regression forest or booster of scikit-learn, LightGBM, XGBoost, YDF or TF-DF, a
             pipeline or search around one, or the path of a saved one.
-        learner: What trained a model that does not keep its settings: the YDF learner, or for an
-            XGBoost file an XGBRegressor or a dict of parameters.
+        learner: What trained a model that does not keep its settings: the YDF learner, or for
+            LightGBM and XGBoost an untrained regressor or a dict of parameters.
         head: The label of one regression task of a multi-task TF-DF model.
         ddof: A leaf's variance is its sum of squared deviations over (weight − ddof).
         shrinkage: Pulls each leaf's variance toward its tree's pooled one, by this many rows.
@@ -65,27 +61,6 @@ class ForestVarianceBody(VarianceLayer):
         )
         super().__init__(settings, imported.source.dtype, **kwargs)
         self._attach(NativeEngine(imported.ensemble(origin)), imported.source)
-
-    @contextlib.contextmanager
-    def _prepared_for(self, x: Examples) -> Iterator[None]:
-        """A pipeline rounds otherwise on narrow floats, which only its first rows can show."""
-        before, tracked = self.estimator, self.tracked
-        engine, source = before.engine, before.context.source
-        is_open = (
-            source is not None and source.depends_on_dtypes and not before.state.current().stages
-        )
-        row = first_row(x) if is_open else None
-        if source and row is not None and not row.select_dtypes(["float32", "float16"]).empty:
-            # Bad rows get our own messages, and not scikit-learn's.
-            engine.stepped(engine.encoder(row.to_numpy() if row.columns.dtype == int else row))
-            if imported := source.for_example(row):
-                self._attach(NativeEngine(imported.ensemble(engine.trees.origin)), imported.source)
-        try:
-            yield
-        except BaseException:
-            if self._estimator is not before:
-                self._estimator, self.tracked = before, tracked
-            raise
 
     @classmethod
     def _without_state(cls: type[Self], config: Config) -> Self:

@@ -8,23 +8,6 @@ from types import FrameType, ModuleType
 
 import tensorflow as tf
 
-from tf_forest_var.model.estimator import Estimator
-from tf_forest_var.model.migration import CHECKPOINT_KEYS
-
-
-class Tracked(tf.Module):
-    """Shows the variables and lookup tables to checkpoints and SavedModels.
-
-    Its attributes' names are part of the stored format.
-    """
-
-    def __init__(self, estimator: Estimator) -> None:
-        super().__init__()
-        self.header = estimator.state.header
-        variables = estimator.state.variables.items()
-        self.tables = {CHECKPOINT_KEYS.get(name, name): variable for name, variable in variables}
-        self.routing = list(estimator.context.engine.resources)
-
 
 def _caller_among(functions_of: Callable[[ModuleType], list[Callable]]) -> FrameType | None:
     """Finds one of Keras's public functions among the callers.

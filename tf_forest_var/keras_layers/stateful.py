@@ -13,7 +13,6 @@ from tf_forest_var.engines.native_ops import NativeEngine
 from tf_forest_var.keras_layers import files
 from tf_forest_var.keras_layers.saving import (
     Outline,
-    Tracked,
     is_writing_keras_file,
 )
 from tf_forest_var.keras_layers.settings import Settings
@@ -50,7 +49,7 @@ class StatefulLayer(Layer):
         settings = self.settings
         check_possible(engine, settings.outputs or ())
         self._estimator = Estimator(Context(engine, source, settings.ddof, settings.shrinkage))
-        self.tracked = Tracked(self._estimator)
+        self.tracked = self._estimator.state.tracked
 
     @property
     def estimator(self) -> Estimator:
@@ -77,7 +76,7 @@ class StatefulLayer(Layer):
         self._load(storage.Stored.in_store(store))
 
     def _load(self, stored: storage.Stored) -> None:
-        self.estimator.state.replace(stored.tables(self.estimator.context))
+        self.estimator.state.load(stored)
         self._outline = None
 
     def _arguments(self) -> Config:

@@ -11,7 +11,7 @@ from tf_forest_var.stages.calibration import STAGE, served
 from tf_forest_var.stages.calibration.levels import interval_levels
 from tf_forest_var.stages.calibration.provenance import Method
 from tf_forest_var.stages.calibration.record import Record
-from tf_forest_var.util import checks
+from tf_forest_var.util import checks, forks
 from tf_forest_var.util.types import Features, Values
 
 
@@ -52,6 +52,7 @@ class Distribution:
         self._count = tf.shape(self._rows.mean)[0]
 
     def _require_whole(self) -> None:
+        forks.require_tensorflow()
         if not self._is_whole:
             raise RuntimeError(
                 f"The layer was stored with its {self._coverage:.0%} interval alone. Call "

@@ -1,11 +1,14 @@
 """Everything that a layer does, free of either Keras. A call that fails changes nothing."""
 
+import contextlib
 import dataclasses
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
+import numpy as np
 import tensorflow as tf
 
+from tf_forest_var.data.given import dtypes_in
 from tf_forest_var.data.rows import Labelled
 from tf_forest_var.engines.base import Engine
 from tf_forest_var.model import distribute
@@ -18,6 +21,7 @@ from tf_forest_var.stages import STAGES, exact
 from tf_forest_var.stages.base import Adaptation, AdaptOption, Context
 from tf_forest_var.stages.calibration import procedure
 from tf_forest_var.stages.calibration.options import Options
+from tf_forest_var.stages.parity import check_parity
 from tf_forest_var.stages.shard import Shard, accumulate
 from tf_forest_var.util import checks
 from tf_forest_var.util.progress import check_verbose
@@ -30,13 +34,16 @@ _IN_BAG_NEEDS = "it needs trees that were each fitted to y on a sample of their 
 
 class Estimator:
     def __init__(self, context: Context) -> None:
-        self.context = context
         self.state = outside_any_scope(lambda: State(context))
         self._home = distribute.Home()
         self._stock_predictor: Callable[[], Predictor | None] = lambda: None
         self._for_graph: weakref.WeakKeyDictionary[tf.Graph, Predictor] = (
             weakref.WeakKeyDictionary()
         )
+
+    @property
+    def context(self) -> Context:
+        return self.state.context
 
     @property
     def engine(self) -> Engine:
@@ -77,11 +84,23 @@ class Estimator:
             self._stock_predictor = weakref.ref(predictor)
         self.use_in_graph(graph, predictor)
 
-    def _read_shard(self, examples: Labelled, verbose: Verbose) -> Shard:
-        engine, workers = self.engine, self._home.workers()
+    @contextlib.contextmanager
+    def _reading(self, examples: Labelled) -> Iterator[tuple[Context, Labelled]]:
+        """Surrounds a call that reads these rows."""
+        self.state.current()
+        with self.state.for_dtypes(lambda schema: dtypes_in(examples.x, schema)):
+            source = self.context.source
+            schema = source.schema if source and source.reads_table else None
+            context = dataclasses.replace(
+                self.context, engine=self.engine, is_training_set=examples.is_training_set
+            )
+            yield context, dataclasses.replace(examples, schema=schema)
+
+    def _read_shard(self, context: Context, examples: Labelled, verbose: Verbose) -> Shard:
+        engine, workers = context.engine, self._home.workers()
 
         def read() -> Shard:
-            return accumulate(engine, examples.batches(engine.encoder, engine.targets), verbose)
+            return accumulate(context, examples.batches(engine.encoder, engine.targets), verbose)
 
         return read() if workers is None else distribute.combine(workers, engine, read)
 
@@ -90,12 +109,19 @@ class Estimator:
         if unknown := options.keys() - {"in_bag", *_OPTIONS}:
             raise TypeError(f"adapt got an unexpected keyword argument {unknown.pop()!r}.")
         chosen = [name for name, value in options.items() if checks.flag(name, value)]
-        if not chosen:
-            shard = self._read_shard(examples, verbose)
-            return self.state.replace(exact.STAGE.fit(self.context, shard))
+        with self._reading(examples) as (context, examples):
+            if chosen:
+                tables = self._with_options(context, examples, chosen, verbose)
+            else:
+                shard = self._read_shard(context, examples, verbose)
+                tables = exact.STAGE.fit(context, shard)
+            self.state.replace(tables)
 
+    def _with_options(
+        self, context: Context, examples: Labelled, chosen: list[str], verbose: Verbose
+    ) -> dict[str, np.ndarray]:
         distribute.refuse(self._home.workers(), f"{chosen[0]}=True")
-        engine, source = self.engine, self.context.source
+        engine, source = context.engine, context.source
         if engine.is_sum:
             raise ValueError(
                 f"{chosen[0]}=True does not apply to a boosted or multi-output model: "
@@ -115,14 +141,15 @@ class Estimator:
         rows = examples.in_memory(engine.encoder, engine.targets)
         adaptation = Adaptation(engine, source, rows, "in_bag" in chosen, verbose)
         if adaptation.in_bag:
+            check_parity(engine, source, rows)
             shard = Shard.of(engine, rows, adaptation.bags.moments)
         else:
-            shard = accumulate(engine, [rows], verbose)
-        tables = exact.STAGE.fit(self.context, shard)
+            shard = accumulate(context, [rows], verbose)
+        tables = exact.STAGE.fit(context, shard)
         # Last stage first, so that the jackknife's refusals come before second trees are trained.
         for name in reversed(_OPTIONS):
             tables |= _OPTIONS[name].fit(adaptation, tables) if name in chosen else {}
-        self.state.replace(tables)
+        return tables
 
     def _add(self, shard: Shard) -> None:
         """Whatever was built on the earlier statistics is dropped."""
@@ -135,23 +162,25 @@ class Estimator:
 
     def update(self, examples: Labelled, verbose: Verbose) -> None:
         check_verbose(verbose)
-        self._add(self._read_shard(examples, verbose))
+        with self._reading(examples) as (context, examples):
+            self._add(self._read_shard(context, examples, verbose))
 
     def merge(self, other: "Estimator") -> None:
         if other is self:
             raise ValueError("other is this same layer, whose rows would be counted twice.")
-        Header.of(self.context).require_same(Header.of(other.context), "other's moments are")
-        statistics = other.state.current()
-        if not statistics.stages:
-            raise ValueError("other has no statistics yet. Call its adapt first.")
-        self._add(exact.shard_of(statistics))
+        statistics, header = other.state.current(), Header.of(other.context)
+        self.state.current()
+        with self.state.for_dtypes(lambda _: header.dtypes):
+            Header.of(self.context).require_same(header, "other's moments are")
+            if not statistics.stages:
+                raise ValueError("other has no statistics yet. Call its adapt first.")
+            self._add(exact.shard_of(statistics))
 
     def calibrate(self, examples: Labelled, options: Options) -> None:
         distribute.refuse(self._home.workers(), "calibrate")
-        with self.state.lock:
+        self.state.current().available(None)
+        with self.state.lock, self._reading(examples) as (context, examples):
             current = self.state.current()
-            current.available(None)
-            context = dataclasses.replace(self.context, engine=self.engine)
             encoder, source = context.engine.encoder, context.source
             if options.cv is None and options.groups is None and options.predictions is None:
                 # More rows than the training set has are held out, so a sample of them will do.

@@ -1,12 +1,14 @@
 """Says whose statistics a file, a checkpoint or a traced graph holds."""
 
+import json
 from typing import NamedTuple
 
 import numpy as np
 
+from tf_forest_var.core.schema import Dtypes, dtypes_from_json
 from tf_forest_var.stages.base import Context
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def check_version(version: object) -> None:
@@ -21,18 +23,26 @@ class Header(NamedTuple):
     fingerprint: int
     ddof: float
     shrinkage: float
+    dtypes: Dtypes = ()  # Those that the model was imported for.
 
     @classmethod
     def of(cls, context: Context) -> "Header":
-        return cls(context.engine.fingerprint, context.ddof, context.shrinkage)
+        engine = context.engine
+        dtypes = engine.ensemble.schema.dtypes if engine.ensemble else ()
+        return cls(engine.fingerprint, context.ddof, context.shrinkage, dtypes)
 
     def words(self) -> np.ndarray:
         settings = (np.array([self.ddof, self.shrinkage]) + 0.0).view(np.int64)
-        return np.array([FORMAT_VERSION, self.fingerprint, *settings], np.int64)
+        text = json.dumps(self.dtypes).encode()
+        dtypes = np.frombuffer(text + b" " * (-len(text) % 8), np.int64)
+        return np.array(
+            [FORMAT_VERSION, self.fingerprint, *settings, len(dtypes), *dtypes], np.int64
+        )
 
     @classmethod
     def from_words(cls, words: np.ndarray) -> "Header":
-        return cls(int(words[1]), *words[2:4].view(np.float64).tolist())
+        dtypes = dtypes_from_json(json.loads(words[5 : 5 + words[4]].tobytes()))
+        return cls(int(words[1]), *words[2:4].view(np.float64).tolist(), dtypes)
 
     def require_same(self, other: "Header", whose: str) -> None:
         if other.fingerprint != self.fingerprint:

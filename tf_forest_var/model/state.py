@@ -1,15 +1,21 @@
 """A layer's current statistics, and the variables through which graphs read them."""
 
+import contextlib
+import dataclasses
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
 
+from tf_forest_var.core.schema import Dtypes, Schema
+from tf_forest_var.engines.native_ops import NativeEngine
 from tf_forest_var.model import storage
 from tf_forest_var.model.header import Header
+from tf_forest_var.model.migration import CHECKPOINT_KEYS
 from tf_forest_var.model.statistics import TABLES, Statistics
 from tf_forest_var.stages.base import Context
+from tf_forest_var.util import forks
 from tf_forest_var.util.types import Array
 from tf_forest_var.util.variables import kernel_device, new_variable
 
@@ -27,17 +33,48 @@ class State:
 
     def __init__(self, context: Context) -> None:
         self.lock = threading.RLock()
-        self._context = context
+        self.context = context
         self._current = Statistics(context.engine, {})
         self.variables = {name: new_variable(name, _absent(name)) for name in TABLES}
         self.header = new_variable("header", self.live_header(self._current))
+        # What checkpoints and SavedModels see. Its attributes' names are part of the stored format.
+        self.tracked = tf.Module()
+        self.tracked.header = self.header
+        self.tracked.tables = {CHECKPOINT_KEYS.get(k, k): v for k, v in self.variables.items()}
+        self.tracked.routing = list(context.engine.resources)
+
+    def _switch_to(self, context: Context) -> None:
+        self.context, self.tracked.routing = context, list(context.engine.resources)
+
+    @contextlib.contextmanager
+    def for_dtypes(self, find: Callable[[Schema], Dtypes]) -> Iterator[None]:
+        """Surrounds a change. The first statistics settle which dtypes the model is imported for."""
+        before, source = self.context, self.context.source
+        if not (source and source.depends_on_dtypes) or self._current.stages:
+            yield
+            return
+        with self.lock:
+            dtypes = () if self._current.stages else find(source.schema)
+            if imported := dtypes and source.for_dtypes(dtypes):
+                engine = NativeEngine(imported.ensemble(before.engine.trees.origin))
+                self._switch_to(dataclasses.replace(before, engine=engine, source=imported.source))
+            try:
+                yield
+            except BaseException:
+                self._switch_to(before)
+                raise
+
+    def load(self, stored: storage.Stored) -> None:
+        with self.for_dtypes(lambda _: stored.header(self.context).dtypes):
+            self.replace(stored.tables(self.context))
 
     def live_header(self, statistics: Statistics) -> np.ndarray:
         """The stored header, the shape that graphs are traced for, and last of all a stamp."""
         shape = [len(statistics.get("count", ())), statistics.targets]
-        return np.append(Header.of(self._context).words(), [*shape, statistics.stamp])
+        return np.append(Header.of(self.context).words(), [*shape, statistics.stamp])
 
     def current(self) -> Statistics:
+        forks.require_tensorflow()
         if tf.executing_eagerly():
             return self._current_eagerly()
         with tf.init_scope():
@@ -61,17 +98,16 @@ class State:
 
     def _adopt_checkpoint(self) -> None:
         restored = {name: np.asarray(variable.value()) for name, variable in self.variables.items()}
+        self.context.engine.reset_variables()
         try:
-            header = np.asarray(self.header.value())
-            self.replace(storage.from_checkpoint(self._context, header, restored))
+            self.load(storage.from_checkpoint(np.asarray(self.header.value()), restored))
         except ValueError:
-            self._context.engine.reset_variables()
             self._install(self._current)
             raise
 
     def replace(self, tables: Mapping[str, Array]) -> None:
         with self.lock, tf.init_scope(), tf.device(kernel_device()):
-            old, new = self._current, Statistics(self._context.engine, tables)
+            old, new = self._current, Statistics(self.context.engine, tables)
             try:
                 self._install(new)
             except BaseException:  # Ctrl-C too.

@@ -15,7 +15,7 @@ from tf_forest_var.core.schema import Schema
 from tf_forest_var.core.steps import StepTable
 from tf_forest_var.core.validation import validate
 from tf_forest_var.model import compression, migration
-from tf_forest_var.model.header import Header, check_version
+from tf_forest_var.model.header import FORMAT_VERSION, Header, check_version
 from tf_forest_var.model.statistics import TABLES, Statistics
 from tf_forest_var.stages import STAGES
 from tf_forest_var.stages.base import Arrays, Context, Shape, Table
@@ -105,9 +105,9 @@ class Stored:
     def ensemble(self) -> Ensemble:
         with _reporting_damage():
             features, aggregation = json.loads(self._read("schema").tobytes()), {}
-            if self._version == 1:
-                features = migration.schema(features)
-            else:
+            if self._version < FORMAT_VERSION:
+                features = migration.schema(features, self._version)
+            if self._version > 1:
                 aggregation = json.loads(self._read("model").tobytes())
             schema, steps = Schema.from_json(features), None
             if set(_OF_THE_STEPS) & set(self._names) or schema.dtype != "float32":
@@ -122,7 +122,21 @@ class Stored:
                 raise ValueError("it has not one transform for each target")
             rows = int(self._read("training_rows"))
             origin = str(aggregation.pop("origin", "forest"))
-            return Ensemble(packed, values, schema, steps, Aggregation(**aggregation), rows, origin)
+            sizes = tuple(map(int, aggregation.pop("trees_per_target", ())))
+            summed = Aggregation(**aggregation, trees_per_target=sizes)
+            ensemble = Ensemble(packed, values, schema, steps, summed, rows, origin)
+            ensemble = migration.ensemble(ensemble) if self._version == 2 else ensemble
+            sizes = ensemble.aggregation.trees_per_target
+            is_split = len(sizes) == ensemble.targets and sum(sizes) == packed.num_trees
+            if sizes and not (is_split and min(sizes) > 0):
+                raise ValueError("its targets do not share out its trees")
+            return ensemble
+
+    def header(self, context: Context) -> Header:
+        with _reporting_damage():
+            if self._version < FORMAT_VERSION:
+                return migration.header(self._header, context)
+            return Header.from_words(self._header)
 
     def tables(self, context: Context) -> dict[str, Array]:
         """All of a layer's tables, once they are known to be whole and this layer's."""
@@ -132,14 +146,10 @@ class Stored:
                 name: tf.convert_to_tensor(self._read(name)) for name in names
             }
             tables = {name: table for name, table in tables.items() if 0 not in table.shape}
-            stored_header = self._header
-            if self._version == 1:
-                stored_header = migration.header(stored_header, context)
-            header = Header.from_words(stored_header)
-        Header.of(context).require_same(header, "The stored statistics are")
+        Header.of(context).require_same(self.header(context), "The stored statistics are")
         with _reporting_damage():
-            if self._version == 1:
-                tables = migration.tables(tables, context)
+            if self._version < FORMAT_VERSION:
+                tables = migration.tables(tables, context, self._version)
             return _checked_and_restored(context, tables)
 
 
@@ -165,7 +175,7 @@ def _checked_and_restored(context: Context, tables: dict[str, Array]) -> dict[st
     return tables
 
 
-def from_checkpoint(context: Context, header: np.ndarray, variables: Arrays) -> dict[str, Array]:
+def from_checkpoint(header: np.ndarray, variables: Arrays) -> Stored:
     """A checkpoint holds the tables as they are served, and not in their stored form."""
     with _reporting_damage():
         if header[0] == 1:
@@ -173,7 +183,7 @@ def from_checkpoint(context: Context, header: np.ndarray, variables: Arrays) -> 
         else:
             present = (s for s in STAGES if any(variables[name].size for name in s.tables))
             arrays = {name: array for s in present for name, array in s.stored(variables).items()}
-    return Stored(header, arrays, arrays.__getitem__).tables(context)
+    return Stored(header, arrays, arrays.__getitem__)
 
 
 def as_list(context: Context, statistics: Statistics) -> list[np.ndarray]:

@@ -69,6 +69,8 @@ def _score(
         layer, x, (*keys, "lower", "upper") if calibration else keys, served
     )
     y, row_weights = read_targets(truth, len(mean)), read_weights(weights, len(mean))
+    if layer.estimator.engine.encoder.shares_target and y.shape[1] == 1:
+        y = np.tile(y, mean.shape[1])
     if y.shape != mean.shape:
         raise ValueError(f"y must have {mean.shape[1]} targets, got {y.shape[1]}.")
     if not calibration:

@@ -1,11 +1,14 @@
 """One importer per source library. Nothing else in the package knows those libraries."""
 
+import copy
 import importlib
 import os
 
 import tensorflow as tf
 
 from tf_forest_var.sources.base import Imported
+from tf_forest_var.sources.overrides import refuse_override
+from tf_forest_var.util import forks
 
 # Each module has `load(model, learner)`. It is imported on first use, so that users need only the
 # library that they use. Libraries whose classes derive from scikit-learn's come before it.
@@ -42,7 +45,18 @@ def _module_for(model: object) -> str | None:
     return next((name for key, name in _MODULE_OF_PACKAGE.items() if key in packages), None)
 
 
+def _snapshot(model: object) -> object:
+    """Fitting an estimator again replaces its attributes, so a shallow copy stays as it is."""
+    if not hasattr(model, "get_params"):
+        return model
+    model = copy.copy(model)
+    if "steps" in vars(model):
+        vars(model)["steps"] = [(name, _snapshot(step)) for name, step in vars(model)["steps"]]
+    return model
+
+
 def import_model(model: object, learner: object = None, head: str | None = None) -> Imported:
+    forks.require_tensorflow()
     if (module := _module_for(model)) is None:
         raise TypeError(
             "model must be a trained tree model of scikit-learn, LightGBM, XGBoost, YDF or TF-DF, "
@@ -51,5 +65,8 @@ def import_model(model: object, learner: object = None, head: str | None = None)
         )
     if head is not None and module != "tfdf":
         raise ValueError(f"head is for multi-task TF-DF models only, got {head!r}.")
+    if module != "tfdf":
+        refuse_override(model, "predict")
+    model = _snapshot(model)
     arguments = (model, learner) if head is None else (model, learner, head)
     return importlib.import_module(f"{__name__}.{module}").load(*arguments)

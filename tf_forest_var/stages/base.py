@@ -35,6 +35,7 @@ class Context:
     source: Source | None  # A loaded layer has none.
     ddof: float
     shrinkage: float
+    is_training_set: bool = False  # Whether the caller trained the model on this call's rows.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tf_forest_var.core.target_transform import to_own_scale
 from tf_forest_var.engines.base import Engine
 from tf_forest_var.stages.base import Arrays, Batch, Context, Shape, Stage, Table
 from tf_forest_var.stages.shard import Record, Shard
-from tf_forest_var.stages.training_set import includes_training_set
+from tf_forest_var.stages.training_set import what_is_seen
 
 
 def moments_of(tables: Arrays) -> Moments:
@@ -37,10 +37,6 @@ def leaf_table(context: Context, moments: Moments) -> np.ndarray:
         else:
             prediction = part.mean_or(part.tree_means(offsets))
         variance = part.variance(offsets, context.ddof, context.shrinkage)
-        if engine.aggregation.forest_per_target:
-            variance *= moments.targets * (
-                engine.target_of_leaves(trees)[:, None] == range(moments.targets)
-            )
         table[leaves] = EXACT.join(prediction=prediction, variance=variance)
     return table
 
@@ -68,7 +64,7 @@ class Exact(Stage):
             raise ValueError("x has no rows with any weight, so there is nothing to learn from.")
         if not np.isfinite(moments.deviations).all():
             raise ValueError("y is too large: its sums of squares overflow float64. Rescale it.")
-        record = shard.record._replace(has_training_set=includes_training_set(context, shard))
+        record = shard.record._replace(has_training_set=what_is_seen(context, shard))
         return vars(moments) | {
             "row_sketch": shard.sketch,
             "row_record": np.array(record, np.int64),

@@ -1,6 +1,7 @@
 """What one pass learns from some rows, in memory that does not grow with their number."""
 
 import dataclasses
+import enum
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,9 +11,19 @@ from tf_forest_var.core.moments import Moments
 from tf_forest_var.data import sketch as sketching
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.engines.base import Engine
+from tf_forest_var.stages.base import Context
+from tf_forest_var.stages.parity import check_parity
 from tf_forest_var.stages.target_scale import check_target_scale
 from tf_forest_var.util.progress import progress_bar
 from tf_forest_var.util.types import Verbose
+
+
+class Seen(enum.IntEnum):
+    """How some rows relate to the model's training set. The numbers are stored."""
+
+    UNKNOWN = 0
+    WHOLE_TRAINING_SET = 1  # Perhaps among others.
+    TRAINING_SET_ALONE = 2
 
 
 class Record(NamedTuple):
@@ -21,7 +32,7 @@ class Record(NamedTuple):
     rows: int = 0
     rows_with_weight: int = 0
     in_bag: int = False  # Each tree saw its own draws, and not every row.
-    has_training_set: int = False  # All of it is among them.
+    has_training_set: int = Seen.UNKNOWN
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,8 +43,8 @@ class Shard:
 
     @classmethod
     def of(cls, engine: Engine, rows: Rows, in_bag: Moments | None = None) -> "Shard":
-        weighted = len(rows) if rows.weights is None else int(np.count_nonzero(rows.weights))
-        record = Record(len(rows), weighted, in_bag is not None, in_bag is not None)
+        seen = Seen.TRAINING_SET_ALONE if in_bag else Seen.UNKNOWN
+        record = Record(len(rows), len(rows.counted), in_bag is not None, seen)
         moments = in_bag or engine.moments(rows.x, rows.y, rows.weights)
         return cls(moments, engine.grid.sketch(rows), record)
 
@@ -49,18 +60,26 @@ class Shard:
         record = Record(
             ours.rows + theirs.rows,
             ours.rows_with_weight + theirs.rows_with_weight,
-            has_training_set=ours.has_training_set or theirs.has_training_set,
+            has_training_set=Seen(bool(ours.has_training_set or theirs.has_training_set)),
         )
         sketch = sketching.merged(self.sketch, other.sketch)
         return Shard(self.moments.merged(other.moments), sketch, record)
 
 
-def accumulate(engine: Engine, batches: Iterable[Rows], verbose: Verbose) -> Shard:
+def check_rows(context: Context, rows: Rows, first_row: int = 0) -> None:
+    """The model must be the layer's, and y on its scale."""
+    if context.source:
+        check_parity(context.engine, context.source, rows, first_row)
+    if not first_row:
+        check_target_scale(context, rows)
+
+
+def accumulate(context: Context, batches: Iterable[Rows], verbose: Verbose) -> Shard:
     shard = Shard()
     with progress_bar("Leaf moments", None, "row", verbose) as bar:
-        for rows in batches:
-            if shard.moments is None:
-                check_target_scale(engine, rows)
-            shard = shard.merged(Shard.of(engine, rows))
+        for number, rows in enumerate(batches, start=1):
+            if number & (number - 1) == 0:  # Ever more rarely, so that small batches stay fast.
+                check_rows(context, rows, shard.record.rows)
+            shard = shard.merged(Shard.of(context.engine, rows))
             bar.update(len(rows))
     return shard

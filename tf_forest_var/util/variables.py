@@ -7,6 +7,7 @@ from typing import TypeVar
 import tensorflow as tf
 
 from tf_forest_var import native
+from tf_forest_var.util import forks
 from tf_forest_var.util.types import Array
 
 T = TypeVar("T")
@@ -17,6 +18,7 @@ def outside_any_scope(work: Callable[[], T]) -> T:
 
     A strategy would mirror our variables, which needs their shapes to be fixed.
     """
+    forks.require_tensorflow()
     if tf.executing_eagerly() and not tf.distribute.has_strategy():
         return work()
     with concurrent.futures.ThreadPoolExecutor(1) as thread:

@@ -15,7 +15,9 @@ from samples import calibrated, coverage
 from sklearn import ensemble, model_selection
 
 import tf_forest_var as tfv
+from tf_forest_var.data.rows import Labelled
 from tf_forest_var.stages.calibration import residual_spread
+from tf_forest_var.stages.refits import Refitter
 
 TRAIN, TEST = samples.numbers(1200), samples.numbers(6000, seed=1)
 
@@ -66,7 +68,7 @@ def test_other_rows_are_held_out_only_once_adapt_has_seen_the_whole_training_set
     assert layer.calibration.method == "held out"
     assert_follows_the_noise(layer)
     subsampled = overfitting(subsample=0.5, subsample_freq=1).fit(*TRAIN)
-    uncounted = xgboost.XGBRegressor(n_estimators=5, objective="reg:pseudohubererror").fit(*TRAIN)
+    uncounted = xgboost.XGBRegressor(n_estimators=5, objective="reg:pseudohubererror", huber_slope=3).fit(*TRAIN)
     for each in (model(), subsampled, uncounted):
         for seen in ([part[:900] for part in TRAIN], samples.numbers(1200, 3), TEST):
             with pytest.raises(ValueError, match="held_out=True"):
@@ -120,7 +122,7 @@ def test_predictions_that_are_not_out_of_fold_are_refused():
 def test_the_spread_is_the_weighted_residual_of_other_groups_in_the_predicting_models_leaves():
     (x, y), other = TRAIN, overfitting(n_estimators=9).fit(*TEST)
     engines = [tfv.ForestVariance(each).estimator.engine for each in (model(), other)]
-    rows = tfv.data.rows.Labelled(x, y).in_memory(engines[0].encoder, 1)
+    rows = Labelled(x, y).in_memory(engines[0].encoder, 1)
     halves, groups = np.split(np.arange(1200), 2), np.arange(1200) % 900
     parts = list(zip(engines, halves, strict=True))
     found = residual_spread.residuals(engines[0], rows, 0 * rows.y, groups, parts).to_fit.spread
@@ -183,8 +185,8 @@ def test_a_refit_on_the_same_rows_is_the_same_model(name):
     if "stopped" in name:
         fit = {"eval_set": [check]} | ({"verbose": False} if "xgboost" in name else {})
     context = tfv.ForestVariance(trained.fit(x, y, sample_weight=y, **fit)).estimator.context
-    forest = context.source.refit(context.engine.encoder(x).numpy(), y[:, None], y)
-    copy = type(context.engine)(type(context.engine.trees).of(forest, context.source.schema, 0))
+    rows = Labelled(x, y, y, schema=context.source.schema).in_memory(context.engine.encoder, 1)
+    copy = Refitter(context.engine, context.source, rows).on_all()
     assert copy.num_trees == context.engine.num_trees < 300
     np.testing.assert_allclose(
         copy.predict(copy.encoder(check[0]))[:, 0], trained.predict(check[0]), 1e-5

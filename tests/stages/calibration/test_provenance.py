@@ -150,7 +150,7 @@ def test_training_rows_are_known_after_a_repeat(model):
     repeated = slices(TRAIN).repeat(3).batch(512)
     assert_refused(adapted(model, repeated, None), *part(TRAIN, slice(700)))
     assert_refused(adapted(model, *TRAIN), slices(part(TRAIN, slice(700))).repeat(3))
-    check(adapted(model, *TRAIN).calibrate(repeated), "cross-validation")
+    check(adapted(model, *TRAIN).calibrate(repeated), "out of bag")
 
 
 def test_some_training_rows_among_held_out_ones(model):
@@ -179,9 +179,10 @@ def test_held_out_rows_that_adapt_saw_too(model):
     check(calibrated(model, OTHER, held_out=True), "held out")
 
 
-def test_a_model_that_is_worse_than_its_refits_is_scored_as_it_is():
+def test_refits_do_not_stand_for_a_model_that_was_trained_on_other_rows():
     stale = grown_forest(TRAIN[0][:150], TRAIN[1][:150] + 2)
-    check(calibrated(stale, OTHER, cv=3), "held out")
+    assert_refused(adapted(stale, *OTHER), *OTHER, cv=3, match="not the model's training set")
+    check(calibrated(stale, OTHER, held_out=True), "held out")
 
 
 @pytest.mark.parametrize(
@@ -246,7 +247,7 @@ def test_a_source_that_cannot_give_bags_takes_held_out_rows():
 def visits(sites, each, seed):
     x, y = part(smooth(sites, seed), np.repeat(np.arange(sites), each))
     rng = np.random.default_rng(seed + 50)
-    return np.c_[x, rng.random(len(y))], y + 0.2 * rng.standard_normal(len(y))
+    return np.c_[x, rng.random((len(y), 3))], y + 0.2 * rng.standard_normal(len(y))
 
 
 @pytest.mark.parametrize(("each", "method"), [(2, "out of bag"), (6, "cross-validation")])

@@ -5,11 +5,13 @@ import numbers
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.ranking import with_inputs
-from tf_forest_var.core.schema import Categories, Feature, Schema, word_of
+from tf_forest_var.core.schema import Categories, Dtypes, Feature, Schema, word_of
 from tf_forest_var.core.steps import Steps, above
+from tf_forest_var.sources.dtypes import Table, as_category
 
 
 def vocabulary(name: str, values: Sequence[object]) -> Categories:
@@ -41,6 +43,7 @@ class Columns:
     schema: Schema
     # By column: what gives the library's numbers, where they are not the encoded ones.
     inputs: Mapping[int, Steps]
+    categories: Mapping[int, Sequence] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -57,18 +60,25 @@ class Columns:
                 name = names[column]
                 features[column] = Feature(name, None, (vocabulary(name, values),))
                 inputs[column] = Steps.of_codes(column, np.r_[unseen, : len(values), np.nan])
-        return cls(Schema(tuple(features), has_order=True), inputs)
+        return cls(Schema(tuple(features), has_order=True), inputs, categories)
 
     def with_schema(self, **changes: object) -> "Columns":
-        return Columns(dataclasses.replace(self.schema, **changes), self.inputs)  # type: ignore[arg-type]
+        return dataclasses.replace(self, schema=dataclasses.replace(self.schema, **changes))  # type: ignore[arg-type]
 
     def feeding(self, forest: Forest) -> Forest:
         """Restates a ranked forest of the library's matrix for the encoded one."""
         return with_inputs(forest, self.inputs)
 
-    def matrix(self, x: np.ndarray) -> np.ndarray:
-        """The library's own matrix of some encoded rows."""
-        x = x.copy()
-        for column, steps in self.inputs.items():
-            x[:, column] = steps(x[:, column])
-        return x
+    def typed(self, table: Table) -> Table:
+        """Gives each column of categories those of the model, and makes all others floats."""
+        if not isinstance(table, pd.DataFrame):
+            return table.astype(float)
+        names = self.schema.names
+        listed = {names[c]: as_category(table[names[c]], v) for c, v in self.categories.items()}
+        numbers = table.drop(columns=list(listed)) if listed else table
+        numbers = pd.DataFrame(numbers.to_numpy(float), table.index, numbers.columns)
+        return pd.concat([numbers, pd.DataFrame(listed)], axis=1)[names] if listed else numbers
+
+
+def categories_in(dtypes: Dtypes) -> dict[int, Sequence]:
+    return {column: dtype for column, dtype in enumerate(dtypes) if not isinstance(dtype, str)}

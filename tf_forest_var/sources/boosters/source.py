@@ -1,28 +1,31 @@
 """What the sources of boosted models have in common."""
 
-import inspect
-from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
 
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.schema import Schema
-from tf_forest_var.sources.base import Source, Table
-
-Derivatives = tuple[np.ndarray, np.ndarray]
+from tf_forest_var.sources.base import Loss, Source
+from tf_forest_var.sources.dtypes import Table
 
 
 class Dataset(Protocol):
     def get_label(self) -> np.ndarray: ...
 
 
-def native_objective(
-    objective: Callable[..., Derivatives], weights: np.ndarray | None
-) -> Callable[[np.ndarray, Dataset], Derivatives]:
-    """A wrapper's `objective(y, scores[, weights])`, as the library's own train takes it."""
-    more = [weights] * (len(inspect.signature(objective).parameters) > 2)
-    return lambda scores, dataset: objective(dataset.get_label(), scores, *more)
+def objective_for_train(loss: Loss, weights: np.ndarray | None) -> object:
+    def objective(scores: np.ndarray, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        return loss(dataset.get_label(), scores, weights)
+
+    return objective
+
+
+def gradient_sums(
+    steps: np.ndarray, hessians: np.ndarray, rate: float, l1: float, l2: float
+) -> np.ndarray:
+    """Undoes a leaf's penalised Newton step."""
+    return -(steps / rate * (hessians + l2) + l1 * np.sign(steps))
 
 
 class Regressor(Protocol):
@@ -34,6 +37,8 @@ class Regressor(Protocol):
     def get_params(self) -> dict[str, object]: ...
     def fit(self, x: Table, y: np.ndarray, **arguments: object) -> "Regressor": ...
 
+    def predict(self, x: Table) -> np.ndarray: ...
+
 
 def like(wrapper: Regressor | None, **changes: object) -> Regressor:
     if wrapper is None:
@@ -43,7 +48,6 @@ def like(wrapper: Regressor | None, **changes: object) -> Regressor:
 
 class BoosterSource(Source):
     knows_size = False
-    settings_advice = "Pass your own out-of-fold predictions="
 
     def __init__(self, forest: Forest, schema: Schema, share_per_tree: float) -> None:
         """The leaves' weights count training rows, of which each tree saw the given share.

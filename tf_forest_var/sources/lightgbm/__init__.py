@@ -1,15 +1,12 @@
-"""Imports LightGBM's models: wrappers, boosters and files. Only refitting needs LightGBM."""
+"""Imports LightGBM's models: wrappers, boosters and files. Reading a file needs no LightGBM."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import cast
 
-from tf_forest_var.sources.base import Imported, refuse_learner
-from tf_forest_var.sources.boosters.columns import Columns
-from tf_forest_var.sources.boosters.source import Regressor
+from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.boosters.trees import check_wrapper, refuse_offsets, reporting_damage
-from tf_forest_var.sources.lightgbm.categories import categories_by_column
-from tf_forest_var.sources.lightgbm.source import LightGbmSource
+from tf_forest_var.sources.lightgbm.source import Original, imported
 from tf_forest_var.sources.lightgbm.text import ModelText
 from tf_forest_var.util.extras import import_extra
 
@@ -27,17 +24,27 @@ def _text_of(model: object) -> str:
     return model.model_to_string()
 
 
+def _as_lightgbm_reads(parsed: ModelText) -> object:
+    try:
+        lightgbm = import_extra("lightgbm", "lightgbm")
+        booster = lightgbm.Booster(model_str=parsed.checked_text())
+    except Exception:  # It is not installed, or does not know the file's release.
+        return None
+    booster.pandas_categorical = parsed.pandas_categories
+    return booster
+
+
 def load(model: object, learner: object) -> Imported:
-    refuse_learner(learner)
-    text, wrapper = _text_of(model), cast(Regressor, model) if hasattr(model, "fit") else None
+    if not (learner is None or isinstance(learner, Mapping) or hasattr(learner, "boosting_type")):
+        raise TypeError(
+            f"learner must be an LGBMRegressor or a dict of parameters, got {learner!r}."
+        )
+    text = _text_of(model)
     with reporting_damage("LightGBM"):
         parsed = ModelText.parse(text)
-        forest, names = parsed.forest(), parsed.names
+        forest = parsed.forest()
         if parsed.has_offsets():
             raise refuse_offsets("init_score")
-        has_names = names != [f"Column_{number}" for number in range(len(names))]
-        columns = Columns.of(names if has_names else len(names), categories_by_column(parsed))
-        columns = columns.with_schema(dtype="float64")
-        forest = columns.feeding(forest)
-        source = LightGbmSource(parsed, forest, columns, wrapper)
-    return Imported(forest, source)
+        oracle = _as_lightgbm_reads(parsed) if isinstance(model, str | os.PathLike) else model
+        trainer = model if learner is None and hasattr(model, "fit") else learner
+        return imported(Original(parsed, forest, oracle, trainer), ())  # type: ignore[arg-type]

@@ -6,8 +6,9 @@ import numpy as np
 from sklearn import base, dummy, ensemble
 
 from tf_forest_var.core.forest import Forest
-from tf_forest_var.sources.base import Imported, Table
+from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.boosters.source import BoosterSource
+from tf_forest_var.sources.dtypes import Table
 from tf_forest_var.sources.scikit_learn.forests import leaf_rows, read_tree, schema_of
 
 
@@ -36,12 +37,20 @@ class _Source(BoosterSource):
     def __init__(self, model: ensemble.GradientBoostingRegressor, forest: Forest) -> None:
         set_aside = model.validation_fraction if model.n_iter_no_change else 0
         super().__init__(forest, schema_of(model), model.subsample * (1 - set_aside))
+        self._model = model
+        # It sets as many rows aside as the model did, but never stops early.
+        trees = len(forest.roots)
         self._untrained = base.clone(model).set_params(
-            n_estimators=len(forest.roots), n_iter_no_change=None, verbose=0
+            n_estimators=trees, n_iter_no_change=model.n_iter_no_change and trees, verbose=0
         )
 
-    def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
-        return _read(self.fit_like(x, y[:, 0], weights))
+    def predict(self, table: Table) -> np.ndarray:
+        return self._model.predict(table)
 
-    def fit_like(self, x: Table, y: np.ndarray, weights: np.ndarray | None) -> base.BaseEstimator:
-        return base.clone(self._untrained).fit(x, y, sample_weight=weights)
+    def refit(self, table: Table, y: np.ndarray, weights: np.ndarray | None) -> Forest:
+        return _read(self.fit_like(table, y, weights))
+
+    def fit_like(
+        self, table: Table, y: np.ndarray, weights: np.ndarray | None
+    ) -> base.BaseEstimator:
+        return base.clone(self._untrained).fit(table, y, sample_weight=weights)

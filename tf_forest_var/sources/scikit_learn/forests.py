@@ -11,12 +11,13 @@ from sklearn import base, ensemble, tree
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.schema import Feature, Schema
 from tf_forest_var.core.steps import above, rounded_up
-from tf_forest_var.sources.base import Imported, Source, Table
+from tf_forest_var.sources.base import Imported, Source
+from tf_forest_var.sources.dtypes import Table
 
 FORESTS = (ensemble.RandomForestRegressor, ensemble.ExtraTreesRegressor)
 
 
-def read_tree(estimator: tree.DecisionTreeRegressor) -> Forest:
+def read_tree(estimator: tree.DecisionTreeRegressor, is_accelerated: bool = False) -> Forest:
     # Newer releases may split on sets of categories, which must not be read as thresholds.
     if np.any(getattr(estimator, "is_categorical_", None)):
         raise ValueError(
@@ -25,11 +26,13 @@ def read_tree(estimator: tree.DecisionTreeRegressor) -> Forest:
         )
     nodes = estimator.tree_
     is_leaf = nodes.children_left < 0
+    # sklearnex compares in float64, and puts its thresholds on training values themselves.
+    limit = nodes.threshold.astype(np.float32).astype(float) if is_accelerated else nodes.threshold
     return Forest(
         roots=np.zeros(1, np.int32),
         children=np.stack([nodes.children_left, nodes.children_right], axis=1, dtype=np.int32),
         column=nodes.feature.astype(np.int32),
-        threshold=rounded_up(above(nodes.threshold), np.float32),
+        threshold=rounded_up(above(limit), np.float32),
         missing_is_positive=nodes.missing_go_to_left == 0,
         leaf_values=nodes.value[is_leaf, :, 0],
         leaf_weights=nodes.weighted_n_node_samples[is_leaf],
@@ -56,8 +59,14 @@ def _samples(
     return part.estimators_samples_
 
 
+def _is_accelerated(model: base.BaseEstimator) -> bool:
+    return type(model).__module__.startswith("sklearnex")
+
+
 def _read(model: base.BaseEstimator) -> Forest:
-    trees = [read_tree(estimator) for estimator in getattr(model, "estimators_", [model])]
+    trees = [
+        read_tree(one, _is_accelerated(model)) for one in getattr(model, "estimators_", [model])
+    ]
     # Each tree of a BaggingRegressor numbers its own sample of the features.
     for place, columns in enumerate(getattr(model, "estimators_features_", ())):
         column = columns[trees[place].column.clip(0)]
@@ -80,10 +89,7 @@ class ForestSource(Source):
         self.leaves_hold_means = (
             trees[0].criterion != "absolute_error" and trees[0].monotonic_cst is None
         )
-        if type(model).__module__.startswith("sklearnex"):
-            # It counts draws and not rows, and puts thresholds on training values themselves.
-            self.stray_rate = 0.45
-        else:
+        if not _is_accelerated(model):  # That counts draws and not rows.
             self.least_leaf_rows = leaf_rows(trees)
 
     def _training_rows(self) -> int:
@@ -108,7 +114,18 @@ class ForestSource(Source):
             _samples(self._model, self._trees[:1])  # Raises now, if the model cannot give them.
             yield (_samples(self._model, [estimator])[0] for estimator in self._trees)
 
-    def fit_like(self, x: Table, y: np.ndarray, weights: np.ndarray | None) -> base.BaseEstimator:
+    def predict(self, table: Table) -> np.ndarray:
+        if hasattr(self._model, "default_quantiles"):  # quantile-forest, whose predict is a median.
+            dense = table.toarray() if hasattr(table, "toarray") else np.asarray(table)
+            return np.mean([estimator.predict(dense) for estimator in self._trees], axis=0)
+        model = copy.copy(self._model)
+        # Starting workers would take far longer than these few rows.
+        vars(model).update({"n_jobs": None, "verbose": 0})
+        return model.predict(table)
+
+    def fit_like(
+        self, table: Table, y: np.ndarray, weights: np.ndarray | None
+    ) -> base.BaseEstimator:
         model = base.clone(self._model)
         if hasattr(model, "n_estimators"):
             size = model.max_samples
@@ -117,10 +134,10 @@ class ForestSource(Source):
             model.set_params(
                 n_estimators=len(self._trees), max_samples=size, oob_score=False, verbose=0
             )
-        return model.fit(x, y, sample_weight=weights)
+        return model.fit(table, y, sample_weight=weights)
 
-    def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
-        return _read(self.fit_like(x, y[:, 0] if y.shape[1] == 1 else y, weights))
+    def refit(self, table: Table, y: np.ndarray, weights: np.ndarray | None) -> Forest:
+        return _read(self.fit_like(table, y, weights))
 
     def train_tree(
         self,

@@ -5,13 +5,14 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import pandas as pd
 from sklearn import base, compose, pipeline, preprocessing
 
 from tf_forest_var.core.forest import Forest
+from tf_forest_var.core.schema import Dtypes
 from tf_forest_var.core.target_transform import Step, TargetTransform
 from tf_forest_var.sources import import_model
-from tf_forest_var.sources.base import Imported, Table
+from tf_forest_var.sources.base import Imported
+from tf_forest_var.sources.dtypes import Table
 from tf_forest_var.sources.scikit_learn.unwrapping import on_arrays, thawed
 from tf_forest_var.sources.scikit_learn.wrapper import Wrapper
 
@@ -105,16 +106,25 @@ class _Source(Wrapper):
         values = self._offset + self._scale * forest.leaf_values
         return dataclasses.replace(forest, leaf_values=values)
 
-    def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
-        return self.rescaled(self._inner.refit(x, (y - self._offset) / self._scale, weights))
+    def arranged(self, table: Table) -> Table:
+        return self._inner.arranged(table)
 
-    def fit_like(self, x: Table, y: np.ndarray, weights: np.ndarray | None) -> object:
-        """The transform stays as it is, so that all copies predict on one scale."""
-        z = np.reshape(self._model.transformer_.transform(y.reshape(len(y), -1)), y.shape)
+    def predict(self, table: Table) -> np.ndarray:
+        z = self._inner.predict(table).astype(float)
+        return np.asarray(self._model.transformer_.inverse_transform(z.reshape(len(z), -1)))
+
+    def _transformed(self, y: np.ndarray) -> np.ndarray:
+        """The transform stays as it is, so that all refits predict on one scale."""
+        return np.reshape(self._model.transformer_.transform(y.reshape(len(y), -1)), y.shape)
+
+    def refit(self, table: Table, y: np.ndarray, weights: np.ndarray | None) -> Forest:
+        return self.rescaled(self._inner.refit(table, self._transformed(y), weights))
+
+    def fit_like(self, table: Table, y: np.ndarray, weights: np.ndarray | None) -> object:
         model = copy.copy(self._model)
-        model.regressor_ = self._inner.fit_like(x, z, weights)
+        model.regressor_ = self._inner.fit_like(table, self._transformed(y), weights)
         return model
 
-    def for_example(self, example: pd.DataFrame) -> Imported | None:
-        inner = self._inner.for_example(example)
+    def for_dtypes(self, dtypes: Dtypes) -> Imported | None:
+        inner = self._inner.for_dtypes(dtypes)
         return inner and _around(self._model, inner)

@@ -9,17 +9,10 @@ from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.schema import Schema
 from tf_forest_var.sources.base import Source
 
-_FACTS = (
-    *(
-        "dtype",
-        "leaves_hold_means",
-        "knows_settings",
-        "knows_size",
-        "bag_advice",
-        "settings_advice",
-    ),
-    *("least_leaf_rows", "stray_rate", "depends_on_dtypes"),
-)
+_FACTS = """
+    dtype predicts_unseen leaves_hold_means depends_on_dtypes knows_size bag_advice least_leaf_rows
+    first_sums
+"""
 
 
 class Wrapper(Source):
@@ -28,7 +21,7 @@ class Wrapper(Source):
     def __init__(self, forest: Forest, schema: Schema, inner: Source) -> None:
         super().__init__(forest, schema, inner.training_rows)
         self._inner = inner
-        vars(self).update({name: getattr(inner, name) for name in _FACTS})
+        vars(self).update({name: getattr(inner, name) for name in _FACTS.split()})
 
     def candidate_bags(self, rows: int) -> Iterator[Iterable[np.ndarray]]:
         return self._inner.candidate_bags(rows)

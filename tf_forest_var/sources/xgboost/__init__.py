@@ -1,79 +1,72 @@
-"""Imports XGBoost's models: wrappers, boosters and files. Only refitting needs XGBoost."""
+"""Imports XGBoost's models: wrappers, boosters and files. Reading a file needs no XGBoost."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from tf_forest_var.sources.base import Imported
-from tf_forest_var.sources.boosters.columns import Columns
-from tf_forest_var.sources.boosters.source import Regressor
 from tf_forest_var.sources.boosters.trees import check_wrapper, refuse_offsets, reporting_damage
 from tf_forest_var.sources.xgboost import settings
 from tf_forest_var.sources.xgboost.document import Document
-from tf_forest_var.sources.xgboost.source import XgboostSource
+from tf_forest_var.sources.xgboost.source import Original, imported
 from tf_forest_var.util.extras import import_extra
 
 
-class _Given(NamedTuple):
-    content: bytes
-    config: str | None = None
-    stops_at_best: bool | None = None  # A wrapper's predict does, and a Booster's does not.
-    missing: float = np.nan
-    wrapper: Regressor | None = None
+def _of_file(path: str | os.PathLike, missing: float | None) -> Original:
+    content = Path(path).read_bytes()
+    with reporting_damage("XGBoost"):
+        document = Document(content, stop_at_best=None, missing=missing)
+        document.forest()  # XGBoost's own reader can end the process on what this refuses.
+    try:
+        xgboost = import_extra("xgboost", "xgboost")
+        with warnings.catch_warnings(), xgboost.config_context(verbosity=0):
+            warnings.simplefilter("ignore")
+            booster = xgboost.Booster(model_file=bytearray(document.checked_json()))
+    except Exception:  # It is not installed, or does not know the file's release.
+        return Original(document, None, None)
+    document.reader_version = [int(part) for part in xgboost.__version__.split(".")[:2]]
+    return Original(document, booster, None)
 
 
-def _given(model: object) -> _Given:
-    if isinstance(model, str | os.PathLike):
-        return _Given(Path(model).read_bytes())
-    xgboost, name = import_extra("xgboost", "xgboost"), type(model).__name__
+def _of_live(model: object, missing: float | None) -> Original:
+    xgboost, wrapper = import_extra("xgboost", "xgboost"), None
     if isinstance(model, xgboost.XGBModel):
         check_wrapper(model, xgboost.XGBClassifier, xgboost.XGBRanker)
-        missing = np.nan if model.missing is None else model.missing
-        given = _given(model.get_booster())
-        return given._replace(stops_at_best=True, missing=missing, wrapper=model)
+        wrapper, missing, model = model, model.missing, model.get_booster()
     if not isinstance(model, xgboost.Booster):
-        raise TypeError(f"model must be an XGBRegressor or a Booster, got {name}.")
+        raise TypeError(f"model must be an XGBRegressor or a Booster, got {type(model).__name__}.")
     try:
-        return _Given(bytes(model.save_raw("ubj")), model.save_config(), stops_at_best=False)
+        content, config = bytes(model.save_raw("ubj")), model.save_config()
     except xgboost.core.XGBoostError:
         raise ValueError("model is an untrained Booster. Pass what train returns.") from None
-
-
-def _users_parameters(learner: object) -> dict[str, object]:
-    if isinstance(learner, Mapping):
-        return dict(learner)
-    if not (hasattr(learner, "get_xgb_params") and hasattr(learner, "missing")):
-        raise TypeError(
-            f"learner must be an XGBRegressor or a dict of parameters, got {learner!r}."
-        )
-    return learner.get_xgb_params() | {"missing": learner.missing}
+    with reporting_damage("XGBoost"):
+        # A wrapper's predict stops at the best iteration, and a Booster's does not.
+        document = Document(content, stop_at_best=wrapper is not None, missing=missing)
+        parameters = settings.of_config(document, config)
+    if parameters is None or settings.has_lost_loss(document):
+        return Original(document, wrapper or model, parameters and (wrapper or parameters))
+    if settings.had_offsets(document, parameters):
+        raise refuse_offsets("base_margin")
+    return Original(document, wrapper or model, wrapper or parameters)
 
 
 def load(model: object, learner: object) -> Imported:
-    given, users = _given(model), None if learner is None else _users_parameters(learner)
-    missing = given.missing
-    if users and not np.isnan(stated := float(str(users.pop("missing", "nan")))):
-        missing = stated
-    with reporting_damage("XGBoost"):
-        document = Document(given.content, given.stops_at_best)
-        categories, names = document.categories(), document.names
-        coded = tuple(names[c] for c in document.categorical if names and c not in categories)
-        # -1 is in no set, as is any code that XGBoost does not know.
-        columns = Columns.of(names or document.columns, categories, unseen=-1)
-        columns = columns.with_schema(absent_is_missing=True, coded=coded)
-        forest = columns.feeding(document.forest(missing))
-        parameters = None if users is None else settings.of_user(document, users)
-        if users is None and given.config:
-            parameters = settings.of_config(document, given.config)
-            if parameters and given.wrapper and callable(given.wrapper.objective):
-                parameters["objective"] = given.wrapper.objective
-            elif parameters and settings.had_offsets(document, parameters):
-                raise refuse_offsets(
-                    "base_margin; for a custom objective in xgboost.train, pass it in learner="
-                )
-        return Imported(
-            forest, XgboostSource(document, forest, columns, parameters, missing, given.wrapper)
+    is_wrapper = hasattr(learner, "get_xgb_params")
+    if not (learner is None or is_wrapper or isinstance(learner, Mapping)):
+        raise TypeError(
+            f"learner must be an XGBRegressor or a dict of parameters, got {learner!r}."
         )
+    stated = (learner if isinstance(learner, Mapping) else getattr(learner, "__dict__", {})).get(
+        "missing"
+    )
+    missing = None if stated is None or np.isnan(stated) else float(stated)
+    read = _of_file if isinstance(model, str | os.PathLike) else _of_live
+    original = read(model, missing)  # type: ignore[arg-type]
+    if isinstance(learner, Mapping):
+        known = original.trainer if isinstance(original.trainer, Mapping) else {}
+        learner = settings.of_user(original.document, {**known, **learner})
+    with reporting_damage("XGBoost"):
+        return imported(original._replace(trainer=learner or original.trainer), ())  # type: ignore[arg-type]

@@ -6,6 +6,7 @@ import numpy as np
 
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.schema import Schema
+from tf_forest_var.sources.dtypes import Table
 from tf_forest_var.sources.yggdrasil.library import ydf
 from tf_forest_var.sources.yggdrasil.settings import Hyperparameters, Settings, shape_of_trees
 from tf_forest_var.sources.yggdrasil.trainer import Trainer
@@ -42,11 +43,18 @@ class BoostedSource(Trainer):
         settings: Settings | None,
     ) -> None:
         super().__init__(forest, schema, model.data_spec().created_num_rows)
-        self._take_columns(model, spec_columns)
-        self.knows_settings = settings is not None
+        self._take_columns(model, spec_columns, settings)
         self.least_leaf_rows = self.leaf_weights
-        arguments = settings.arguments if settings else _seen_in(model, forest)
-        self._arguments = {**arguments, "num_trees": len(forest.roots), "early_stopping": "NONE"}
+        settings = settings or Settings(_seen_in(model, forest), is_boosted=True)
+        arguments = settings.as_tuned(model).arguments
+        # It sets as many rows aside as the model did, but never stops before its last tree.
+        trees, has_validation = len(forest.roots), np.isfinite(model.validation_loss() or np.nan)
+        self._arguments = {**arguments, "num_trees": trees}
+        self._arguments |= (
+            {"early_stopping_initial_iteration": trees - 1}
+            if has_validation
+            else {"early_stopping": "NONE"}
+        )
 
-    def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
-        return self._train(ydf.GradientBoostedTreesLearner, self._arguments, x, y, weights)
+    def refit(self, table: Table, y: np.ndarray, weights: np.ndarray | None) -> Forest:
+        return self._train(ydf.GradientBoostedTreesLearner, self._arguments, table, y, weights)

@@ -33,6 +33,18 @@ class Settings:
     # The share of rows that CART sets aside for pruning. None for a random forest.
     validation_ratio: float | None = None
     is_boosted: bool = False
+    monotonic: Mapping[str, int] = dataclasses.field(default_factory=dict)  # By feature.
+
+    def as_tuned(self, model: ydf.GenericModel) -> "Settings":
+        """With what a tuner chose, which the model has a log of."""
+        logs = model.hyperparameter_optimizer_logs()
+        scored = [trial for trial in (logs.trials if logs else ()) if trial.score is not None]
+        if not scored:
+            return self
+        chosen = max(scored, key=lambda trial: trial.score or 0).params
+        flags = {"true": True, "false": False}
+        chosen = {name: flags.get(str(value), value) for name, value in chosen.items()}
+        return dataclasses.replace(self, arguments={**self.arguments, **chosen})
 
     @property
     def seed(self) -> int:
@@ -42,7 +54,11 @@ class Settings:
     def of_learner(cls, learner: object) -> "Settings":
         for kind in (ydf.RandomForestLearner, ydf.CartLearner, ydf.GradientBoostedTreesLearner):
             if isinstance(learner, kind):
-                return cls.of(learner.hyperparameters, learner.learner_name)
+                settings = cls.of(learner.hyperparameters, learner.learner_name)
+                # A learner has no public way to its features.
+                features = learner._data_spec_args.columns or ()
+                signs = {f.name: 1 if f.normalized_monotonic.name == "INCREASING" else -1 for f in features if f.monotonic}
+                return dataclasses.replace(settings, monotonic=signs)
         raise TypeError(
             "learner must be a YDF RandomForestLearner, CartLearner or "
             f"GradientBoostedTreesLearner, got {learner!r}."

@@ -7,6 +7,7 @@ import numpy as np
 
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.schema import Schema
+from tf_forest_var.sources.dtypes import Table
 from tf_forest_var.sources.yggdrasil import bags
 from tf_forest_var.sources.yggdrasil.library import ydf
 from tf_forest_var.sources.yggdrasil.settings import Settings
@@ -36,9 +37,9 @@ class ForestSource(Trainer):
         settings: Settings | None,
     ) -> None:
         super().__init__(forest, schema, model.data_spec().created_num_rows)
-        self._take_columns(model, spec_columns)
+        self._take_columns(model, spec_columns, settings)
         self._settings = settings or Settings.seen_in(forest, self.training_rows)
-        self.knows_settings = settings is not None
+        self._settings = self._settings.as_tuned(model)
         self._trees = len(forest.roots)
 
     def candidate_bags(self, rows: int) -> Iterator[Iterable[np.ndarray]]:
@@ -54,11 +55,11 @@ class ForestSource(Trainer):
         weights = None if weights is None else weights[drawn]
         return self._train(ydf.RandomForestLearner, arguments, x[drawn], y[drawn], weights)
 
-    def refit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Forest:
+    def refit(self, table: Table, y: np.ndarray, weights: np.ndarray | None) -> Forest:
         arguments = {**self._settings.arguments, **_TREES_ONLY, "num_trees": self._trees}
         if self._settings.validation_ratio is None:
-            return self._train(ydf.RandomForestLearner, arguments, x, y, weights)
+            return self._train(ydf.RandomForestLearner, arguments, table, y, weights)
         known = inspect.signature(ydf.CartLearner).parameters
         arguments = {name: value for name, value in arguments.items() if name in known}
         arguments["validation_ratio"] = self._settings.validation_ratio
-        return self._train(ydf.CartLearner, arguments, x, y, weights)
+        return self._train(ydf.CartLearner, arguments, table, y, weights)

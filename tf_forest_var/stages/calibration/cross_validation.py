@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from tf_forest_var.core.ensemble import Ensemble
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.engines.base import Engine
-from tf_forest_var.engines.native_ops import NativeEngine
-from tf_forest_var.sources.base import Source
-from tf_forest_var.stages.calibration import likeness, residual_spread
+from tf_forest_var.stages.base import Context
+from tf_forest_var.stages.calibration import residual_spread
 from tf_forest_var.stages.calibration.evidence import CALIBRATED, Evidence, Residuals, compact
 from tf_forest_var.stages.calibration.folds import Fold
+from tf_forest_var.stages.calibration.likeness import Likeness
+from tf_forest_var.stages.refits import Refitter
 from tf_forest_var.util.progress import progress_bar
 from tf_forest_var.util.types import Verbose
 
@@ -28,52 +28,28 @@ def _evidence(engine: Engine, noise: np.ndarray, rows: Rows) -> Evidence:
 
 
 def residuals(
-    engine: Engine,
-    source: Source,
-    rows: Rows,
+    context: Context,
+    refit: Refitter,
     groups: np.ndarray | None,
     folds: list[Fold],
     verbose: Verbose,
-) -> Residuals | None:
-    """Gives None if the model does worse on these rows than its copies that never saw them.
-
-    Its own residuals cannot flatter it then, and those of the copies would.
-    """
-    counts = np.ones(len(rows), bool) if rows.weights is None else rows.weights > 0
+) -> Residuals:
+    engine, rows = context.engine, refit.rows
     groups = np.arange(len(rows)) if groups is None else groups
-    folds = [(train, test[counts[test]]) for train, test in folds if counts[test].any()]
-    # A booster's fit depends too much on its number of rows to check guessed settings on a fold.
-    checks_on_all = engine.is_sum and not source.knows_settings
-    copies, parts = [], []
-    total = len(folds) + checks_on_all
-    with source.quiet(), progress_bar("Cross-validation", total, "fit", verbose) as bar:
-
-        def refit(train: Rows) -> Engine:
-            try:
-                forest = source.refit(train.x.numpy(), train.y, train.weights)
-            except (MemoryError, ImportError):
-                raise
-            except Exception as error:  # Each library has errors of its own types.
-                raise ValueError(
-                    f"Cross-validation could not refit the model on {len(train):,} rows ({error}). "
-                    "Pass your own out-of-fold predictions=, or other rows with held_out=True."
-                ) from error
-            bar.update()
-            return NativeEngine(Ensemble.of(forest, source.schema, len(train)))
-
-        for train_rows, test in folds:
-            copy = refit(train := rows[train_rows])
+    folds = [(train, np.intersect1d(test, rows.counted)) for train, test in folds]
+    folds = [(train, test) for train, test in folds if len(test)]
+    likeness, copies, parts = Likeness(refit, folds), [], []
+    with progress_bar("Cross-validation", len(folds), "fit", verbose) as bar:
+        for number, (train, test) in enumerate(folds):
+            likeness.note(number, copy := refit(train))
             if engine.is_sum:
                 copies.append(copy)
             else:
-                parts.append(
-                    _evidence(copy, _noise(copy, train), rows[test]).in_groups(groups[test])
-                )
-        if checks_on_all:
-            copy = refit(train := rows)
-
+                evidence = _evidence(copy, _noise(copy, rows[train]), rows[test])
+                parts.append(evidence.in_groups(groups[test]))
+            bar.update()
     tests = [test for _, test in folds]
-    tested = rows[order := np.concatenate(tests)]
+    order = np.concatenate(tests)
     if engine.is_sum:
         predictions = [each.predict(rows[test].x) for each, test in zip(copies, tests, strict=True)]
         places = np.split(
@@ -81,7 +57,7 @@ def residuals(
         )
         found = residual_spread.residuals(
             engine,
-            tested,
+            rows[order],
             np.concatenate(predictions),
             groups[order],
             list(zip(copies, places, strict=True)),
@@ -92,10 +68,6 @@ def residuals(
         found = Residuals(
             Evidence.concatenate(parts), None, np.zeros_like(noise), noise, len(order)
         )
-    # Under guessed settings, a worse booster may be just another one.
-    if not checks_on_all and likeness.is_worse(
-        tested.y, engine.predict(tested.x), found.to_fit.mean
-    ):
-        return None
-    likeness.require_alike(engine, copy, source, train, found.to_fit.residual)
+    if not context.is_training_set:
+        likeness.require(context, found.to_fit.residual)
     return found

@@ -1,6 +1,6 @@
 """The served part of one target's calibration.
 
-calibrated mean = mean + offset + bias_weight · bias
+calibrated mean = mean + offset + slope · (mean − origin) + bias_weight · bias
 quantile = location + scale · curve of that level, rounded to the target's support
 
 The location is the calibrated mean, and the scale √(spread + floor). For very heavy tails, where
@@ -25,19 +25,12 @@ _SIZES = (
     1,
     1,
     FACTORS * 4,
-    CELLS,
-    CELLS,
-    CELLS,
+    *[CELLS] * 3,
     1,
     POINTS,
     POINTS,
     2,
-    1,
-    1,
-    1,
-    1,
-    1,
-    1,
+    *[1] * 8,
     _MAIN_CURVES * CURVE_SIZE,
 )
 
@@ -63,6 +56,7 @@ class Curves(NamedTuple):
     smearing: Smearing
     of_residuals: Array  # [1]: 1 if the spread is that of residuals, 0 if of leaves and trees.
     offset: Array  # [1]
+    slope: Array  # [1]
     bias_weight: Array  # [1]
     follows_mean: Array  # [1]: 1 if the location is the calibrated mean, 0 if `anchor`.
     anchor: Array  # [1]
@@ -79,14 +73,15 @@ class Curves(NamedTuple):
         floor, origin, ramps, *rest, main, of_levels = tf.split(flat, [*_SIZES, -1])
         basis = Basis(floor, origin, tf.reshape(ramps, [FACTORS, 4]))
         main, of_levels = (tf.reshape(curves, [-1, SHAPE[1]]) for curves in (main, of_levels))
-        support, smearing = Support._make(rest[:4]), Smearing._make(rest[4:7])
-        return cls._make([basis, support, smearing, *rest[7:], main, of_levels])
+        support, smearing = Support._make(rest[:4]), Smearing._make(rest[4:8])
+        return cls._make([basis, support, smearing, *rest[8:], main, of_levels])
 
     def frame(self, signals: Signals) -> Frame:
         factors = self.basis.factors(signals)
         logarithms, bounds = tf.split(evaluate(self.main, factors), 2)
         variance, scale = tf.unstack(tf.exp(logarithms), 2)
-        mean = signals.mean + (self.offset + self.bias_weight * signals.bias)
+        drift = self.offset + self.slope * (signals.mean - self.basis.origin)
+        mean = signals.mean + (drift + self.bias_weight * signals.bias)
         location = tf.where(tf.cast(self.follows_mean, tf.bool), mean, self.anchor)
         scale *= 1 + self.growth * tf.nn.relu(signals.mean - self.anchor)
         first, second = tf.unstack(location + scale * bounds, 2)

@@ -125,6 +125,7 @@ class Residuals(NamedTuple):
     # The noise of a prediction from part of the trees, in units of √spread. 0 if it is from all.
     resolution: float = 0.0
     of_residuals: bool = False  # The kind of spread.
+    in_sample: Evidence | None = None  # The model's own errors on rows that it was trained on.
 
 
 def compact(leaf_column: np.ndarray) -> np.ndarray:

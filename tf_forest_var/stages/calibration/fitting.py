@@ -22,6 +22,7 @@ from tf_forest_var.stages.calibration.smearing import Smearing
 from tf_forest_var.util import randomness
 
 _ROWS_TO_CHOOSE_ON = 1 << 13
+_TAILS = 0.39  # From the median. Nearer to it, smaller errors can move a quantile either way.
 _LEVELS_TO_CHOOSE_ON = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 
 
@@ -58,6 +59,7 @@ class TargetFit:
         column, resolution = (slice(None), target), residuals.resolution
         self._evidence = evidence = _at_most(residuals.to_fit.take(column), ROWS_TO_FIT)
         self._to_rank = residuals.to_rank and residuals.to_rank.take(column)
+        self._in_sample = residuals.in_sample and residuals.in_sample.take(column)
         self._of_residuals = residuals.of_residuals
         self._support = support
         errors = precision * abs(evidence.y)
@@ -71,12 +73,19 @@ class TargetFit:
             evidence = evidence._replace(bias=np.zeros_like(evidence.bias))
         self._basis = Basis.placed_in(evidence.signals, least)
         scale = np.sqrt(evidence.spread + self._basis.floor)
-        self._offset, self._weight = fit_mean(evidence.residual, evidence.bias, scale)
-        residual = evidence.residual - self._offset - self._weight * evidence.bias
+        origin = float(self._basis.origin[0])
+        self._of_mean = fit_mean(evidence, origin, scale, _row_weight(evidence))
+        terms = [np.ones_like(scale), evidence.mean - origin, evidence.bias]
+        residual = evidence.residual - self._of_mean @ terms
         factors = self._basis.plain_factors(evidence.signals)
         self._log_variance = fit_log_variance(factors, residual**2 + least, _row_weight(evidence))
         log_variance = np.einsum("ir,ij,jr->r", factors[0], self._log_variance, factors[1])
         self._smearing = Smearing.of(residual * np.exp(-log_variance / 2), evidence.y)
+        if support.has_pole:
+            centre, variance = evidence.y - residual, np.exp(log_variance)
+            self._smearing = self._smearing.short_of_pole(
+                support.transform, support.own, centre, variance, evidence.y
+            )
         self._anchored = fit_anchored_scale(evidence, support, factors, _row_weight(evidence))
         if is_lookup:
             # So no quantile may be sharper than those few trees can tell.
@@ -94,8 +103,9 @@ class TargetFit:
             self._support.own,
             self._smearing,
             of_residuals=np.array([float(self._of_residuals)]),
-            offset=np.array([self._offset]),
-            bias_weight=np.array([self._weight]),
+            offset=self._of_mean[:1],
+            slope=self._of_mean[1:2],
+            bias_weight=self._of_mean[2:],
             follows_mean=np.array([float(follows_mean)]),
             anchor=np.array([anchor]),
             growth=np.array([0.0 if follows_mean else growth]),
@@ -153,6 +163,13 @@ class TargetFit:
         of_levels[:, 0, 0] += _conformal_shifts(
             curves, self._support, levels, to_rank or self._evidence, changes
         )
+        if self._in_sample:
+            # Rows that share their leaves share the model's error there, which differs from each
+            # fold's. New rows are missed at least as often as the model's own, so those bound it.
+            curves = self._curves(form.follows_mean, of_levels, ends)
+            shifts = _conformal_shifts(curves, self._support, levels, self._in_sample, np.zeros(1))
+            is_outward = shifts * (levels - 0.5) > 0
+            of_levels[:, 0, 0] += shifts * (is_outward & (abs(levels - 0.5) > _TAILS))
         # An interval is closed, so each curve moves outward by more than any rounding error.
         least_scale = curves.frame(self._evidence.signals).scale.numpy().min()
         margin = 1e-10 * abs(of_levels).sum(axis=(1, 2)) + self._rounding / least_scale

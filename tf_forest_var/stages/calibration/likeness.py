@@ -1,54 +1,104 @@
-"""Whether the models that were refitted on folds can stand in for the user's own."""
+"""Whether the models that were refitted on folds can stand in for the user's own.
+
+Lost settings, missing weights or other rows give refits whose errors say nothing about the model.
+If the model lies further from the folds' models than they lie from each other, it is refitted on
+all the rows, and must lie as near to that refit as two refits lie to each other.
+"""
+
+import itertools
 
 import numpy as np
 
-from tf_forest_var.core.moments import ratio
-from tf_forest_var.data.rows import Rows
 from tf_forest_var.engines.base import Engine
-from tf_forest_var.sources.base import Source
+from tf_forest_var.stages.base import Context
+from tf_forest_var.stages.calibration.folds import Fold
+from tf_forest_var.stages.refits import Refitter
+from tf_forest_var.stages.shard import Seen, Shard
+from tf_forest_var.stages.training_set import what_is_seen
+from tf_forest_var.util import randomness
+
+_PROBES = 2000
+_FOLDS_TO_COMPARE = 3
+_MOST_REFITS = 4  # A random model can lie far from one or two by chance.
+# Distances between random models vary by about a tenth, and so do those between folds.
+_MARGIN = 1.2
+_DEVIATIONS = 3
+_NEGLIGIBLE = 0.03  # Of the typical residual. It could move the coverage by a point at most.
 
 
-def _line(prediction: np.ndarray, y: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """Each target's least-squares line of y on the prediction, at other predictions."""
-    centre = prediction.mean(axis=0)
-    shifted = prediction - centre
-    slope = ratio(np.mean(shifted * (y - y.mean(axis=0)), axis=0), np.mean(shifted**2, axis=0))
-    return y.mean(axis=0) + slope * (at - centre)
+class Likeness:
+    """Compares models on rows that all of them saw, and on new points.
 
+    Models that interpolate agree on their training rows whatever their settings. So the new points
+    mix the columns of two such rows.
+    """
 
-def _size(errors: np.ndarray) -> np.ndarray:
-    return abs(errors).mean(axis=0)
+    def __init__(self, refit: Refitter, folds: list[Fold]) -> None:
+        self._refit, rows, rng = refit, refit.rows, randomness.generator()
+        self._compared, common = [], rows.counted
+        for fold in np.argsort([-len(train) for train, _ in folds], kind="stable"):
+            shared = np.intersect1d(common, folds[fold][0])
+            if len(self._compared) < _FOLDS_TO_COMPARE and 5 * len(shared) >= len(common):
+                self._compared.append(fold)
+                common = shared
+        x = np.asarray(rows.x)[rng.choice(common, _PROBES if rows.x.shape[1] < 1000 else 200)]
+        self._points = np.concatenate([x, np.where(rng.random(x.shape) < 0.5, x, x[::-1])])
+        self._of_folds: list[np.ndarray] = []
 
+    def note(self, fold: int, model: Engine) -> None:
+        if fold in self._compared:
+            self._of_folds.append(model.predict(self._points))
 
-def is_worse(y: np.ndarray, own: np.ndarray, theirs: np.ndarray) -> bool:
-    """Net of any shift or scale of y, which makes a model look bad on its own training rows too."""
-    net = [np.std(y - _line(p, y, p), axis=0) for p in (own, theirs)]
-    return bool(np.all(net[0] > 1.02 * net[1] + 1e-6 * abs(y).max(axis=0)))
+    def require(self, context: Context, residuals: np.ndarray) -> None:
+        # No outlier may decide, so differences count up to the size of a large residual.
+        sizes, own = abs(residuals), context.engine.predict(self._points)
+        cap = np.maximum(np.quantile(sizes, 0.95, axis=0), sizes.mean(axis=0))
+        rounding = 1e-6 * abs(own).mean(axis=0)
+        slack = _NEGLIGIBLE * np.minimum(sizes, cap).mean(axis=0) + rounding
 
+        def distance(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+            """`[2, targets]`: on the rows, and on the new points."""
+            differences = np.minimum(abs(one - other), cap + 2 * rounding)
+            return differences.reshape(2, len(own) // 2, -1).mean(axis=1)
 
-def require_alike(
-    engine: Engine, copy: Engine, source: Source, train: Rows, residuals: np.ndarray
-) -> None:
-    """The model must predict a copy's training rows as that copy does."""
-    train = train if train.weights is None else train[np.flatnonzero(train.weights)]
-    own, theirs, error = engine.predict(train.x), copy.predict(train.x), _size(residuals)
-    line, rounding = _line(own, train.y, own), 1e-6 * abs(train.y).max(axis=0)
-    distance = np.min(
-        [*map(_size, (own - theirs, line - own, line - _line(theirs, train.y, own)))], 0
-    )
-    if np.any(distance > 0.3 * error + rounding):
-        raise ValueError(
-            "Cross-validation refits the model on y, but y is shifted or scaled from what the "
-            "model was trained on. Pass its own training set, or other rows with held_out=True."
+        def among(models: list[np.ndarray]) -> list[np.ndarray]:
+            return list(itertools.starmap(distance, itertools.combinations(models, 2)))
+
+        def from_own(models: list[np.ndarray]) -> np.ndarray:
+            return np.mean([distance(own, model) for model in models], axis=0)
+
+        pairs = among(self._of_folds)
+        if pairs and np.all(from_own(self._of_folds) <= np.mean(pairs, axis=0) + slack):
+            return
+        refits, order, rng = [], np.arange(len(self._refit.rows)), randomness.generator()
+        for _ in range(_MOST_REFITS):
+            refits.append(self._refit(order).predict(self._points))
+            known = np.array(pairs + among(refits) or [np.zeros((2, len(cap)))])
+            usual = known.max(axis=0)
+            # The distances of one random tree, say, vary far more than a forest's.
+            variation = np.std(among(refits) or 0 * known, axis=0)
+            limit = usual + np.maximum((_MARGIN - 1) * usual, _DEVIATIONS * variation)
+            if np.all(from_own(refits) <= limit + slack):
+                return
+            if len(refits) > 1 and np.all(np.max(among(refits), axis=0) <= slack):
+                break
+            order = rng.permutation(order)
+        raise self._refusal(context, from_own(refits), usual)
+
+    def _refusal(self, context: Context, found: np.ndarray, usual: np.ndarray) -> ValueError:
+        rows, worst = self._refit.rows, np.unravel_index(np.argmax(found - usual), found.shape)
+        weights = "other weights" if rows.weights is not None else "a sample_weight that is missing"
+        causes = (
+            f"y has been shifted or scaled, the model was trained with {weights} or with per-row "
+            "offsets, or it has not kept its settings."
         )
-    own_size, their_size = _size(train.y - own), _size(train.y - theirs)
-    slack = rounding + 0.05 * error * engine.is_sum
-    is_looser = not source.knows_settings and np.any(own_size > 1.2 * their_size + slack)
-    # As after training in parts, of which a booster keeps only the last settings.
-    is_tighter = engine.is_sum and np.any(their_size > 1.2 * own_size + slack)
-    if is_looser or is_tighter:
-        raise ValueError(
-            "Cross-validation must refit the model, which has not kept its settings. Those that "
-            f"it shows give a different one. {source.settings_advice}, or calibrate with "
-            "held_out=True on other rows."
+        if what_is_seen(context, Shard.of(context.engine, rows)) is Seen.TRAINING_SET_ALONE:
+            causes = f"x has the model's training rows, so either {causes}"
+        else:
+            causes = f"Either x is not the model's training set, {causes}"
+        return ValueError(
+            f"Cross-validation needs refits that are like the model, but a refit on x and y differs "
+            f"from it by {found[worst]:.3g} on average, and from other refits by {usual[worst]:.3g}. "
+            f"{causes} {self._refit.source.settings_advice}, or pass held_out=True with rows that "
+            "the model never saw."
         )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tf_forest_var.core.moments import ratio
 from tf_forest_var.core.target_transform import FAR
 from tf_forest_var.stages.calibration import basis
 from tf_forest_var.stages.calibration.evidence import Evidence
@@ -12,14 +13,28 @@ from tf_forest_var.stages.calibration.scaled_support import ScaledSupport
 _BIAS_PENALTY = 10.0
 _SLOPE_PENALTY = 4.0
 _RAMP_PENALTY = 30.0
+_CLEARLY = 4  # Standard errors.
 Factors = tuple[np.ndarray, np.ndarray]
 
 
-def fit_mean(residual: np.ndarray, bias: np.ndarray, scale: np.ndarray) -> tuple[float, float]:
-    """Returns the offset, which is 0 unless y has clearly drifted, and the local bias's weight."""
-    z, signal, unit = residual / scale, bias / scale, 1 / scale
-    has_drifted = abs(residual.mean()) > 4 * residual.std() / np.sqrt(len(residual))
-    design, fitted = np.stack([unit * has_drifted, signal]), np.zeros(2)
+def _line(errors: np.ndarray, centred: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, float]:
+    """The weighted least-squares intercept and slope, and the slope's standard error (White's)."""
+    weights = (scale.min() / scale) ** 2
+    middle = np.average(centred, weights=weights)
+    pulls = ratio(weights * (centred - middle), weights @ (centred - middle) ** 2)
+    level, slope = np.average(errors, weights=weights), pulls @ errors
+    error = np.linalg.norm(pulls * (errors - level))
+    return np.array([level - slope * middle, slope]), float(error)
+
+
+def fit_mean(evidence: Evidence, origin: float, scale: np.ndarray, row_weight: float) -> np.ndarray:
+    """Returns the offset, its slope in the mean, and the local bias's weight.
+
+    The first two are 0 unless y has clearly drifted, by a constant or in proportion.
+    """
+    residual, bias, centred = evidence.residual, evidence.bias, evidence.mean - origin
+    has_drifted = abs(residual.mean()) > _CLEARLY * residual.std() / np.sqrt(len(residual))
+    z, design, fitted = residual / scale, np.stack([has_drifted / scale, bias / scale]), np.zeros(2)
     for _ in range(4):
         # Huber's weights, so that no outlier decides.
         errors = abs(z - fitted @ design)
@@ -27,8 +42,15 @@ def fit_mean(residual: np.ndarray, bias: np.ndarray, scale: np.ndarray) -> tuple
         weighted = design * (2 * typical / np.maximum(errors, 2 * typical))
         normal = weighted @ design.T + np.diag([1e-300, _BIAS_PENALTY * typical**2])
         fitted = np.linalg.solve(normal, weighted @ z)
-    weight = float(fitted[1])
-    return float(np.mean(residual - weight * bias)) * has_drifted, weight
+    left = residual - fitted[1] * bias
+    line, error = _line(left, centred, scale)
+    offset = np.mean(left) * has_drifted
+    # The line must also beat the constant where rows are large, which its weights hardly count.
+    # And where the mean hardly varies, it only shows that leaving a row out moves its prediction.
+    of_line = np.mean((left - line[0] - line[1] * centred) ** 2)
+    is_better = of_line < min(np.mean((left - offset) ** 2), np.var(centred))
+    is_sloped = is_better and abs(line[1]) * np.sqrt(row_weight) > _CLEARLY * error
+    return np.append(line if is_sloped else [offset, 0], fitted[1])
 
 
 def _additive_curve(factors: Factors, loss: Loss, curvature: float) -> np.ndarray:

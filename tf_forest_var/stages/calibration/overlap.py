@@ -38,13 +38,14 @@ class Overlap:
     def of(cls, context: Context, adapted: Shard, rows: Rows) -> "Overlap":
         grid, seen, count = context.engine.grid, adapted.sketch, adapted.record.rows
         all_hashes = grid.hashes(rows)
-        found = sketch.in_range(seen, all_hashes)
+        found = sketch.in_range(seen, all_hashes[rows.counted])
         shares = [np.isin(a, b).sum() / max(len(a), 1) for a, b in ((found, seen), (seen, found))]
 
         passes = int(np.gcd.reduce(repeats.multiplicity(seen)[seen < seen[-1]])) or 1
         if (ensemble := context.engine.ensemble) and ensemble.training_rows:
             passes = max(passes, count // ensemble.training_rows)
-        twins = count * repeats.chance_of_row(*grid.rounded(rows))
+        x, y = grid.rounded(rows)
+        twins = count * repeats.chance_of_features(x) * repeats.chance_of_y(x, y)
         explained = max(_USUAL_REPEATS, np.mean(-np.expm1(-twins)) + 0.2)
         return cls(
             len(rows) == count and np.array_equal(grid.sketch(rows), seen),

@@ -14,16 +14,25 @@ from tf_forest_var.stages.calibration import (
     provenance,
 )
 from tf_forest_var.stages.calibration import levels as level_grid
-from tf_forest_var.stages.calibration.evidence import Residuals, calibrated_table
+from tf_forest_var.stages.calibration.evidence import (
+    ROWS_TO_FIT,
+    Evidence,
+    Residuals,
+    calibrated_table,
+)
 from tf_forest_var.stages.calibration.fitting import TargetFit
-from tf_forest_var.stages.calibration.folds import DEFAULT_FOLDS, folds_for_booster, folds_of
+from tf_forest_var.stages.calibration.folds import DEFAULT_FOLDS
 from tf_forest_var.stages.calibration.options import Options
 from tf_forest_var.stages.calibration.provenance import Method, Plan
 from tf_forest_var.stages.calibration.record import Record
 from tf_forest_var.stages.calibration.scaled_support import ScaledSupport
+from tf_forest_var.stages.calibration.support import usual_limits
 from tf_forest_var.stages.exact import shard_of
-from tf_forest_var.stages.target_scale import check_target_scale
+from tf_forest_var.stages.refits import Refitter
+from tf_forest_var.stages.shard import check_rows
 from tf_forest_var.util.threads import one_blas_thread
+
+_FEWEST_RECORDS = 8  # By chance, a part has this many less than once in a hundred times.
 
 
 class TooFewRows(ValueError):
@@ -37,40 +46,40 @@ def _require_rows(found: int, needed: int, kind: str, coverage: float) -> None:
         )
 
 
-def _residuals(
-    context: Context, leaf_table: np.ndarray, plan: Plan, options: Options
-) -> tuple[Method, Residuals]:
+def _residuals(context: Context, leaf_table: np.ndarray, plan: Plan, options: Options) -> Residuals:
     engine, rows, groups = context.engine, plan.rows, plan.groups
     if options.predictions is not None:
-        given = options.predictions
-        return plan.method, given_predictions.residuals(engine, leaf_table, rows, groups, given)
+        return given_predictions.residuals(context, leaf_table, rows, groups, options.predictions)
     if plan.bags:
-        return plan.method, out_of_bag.residuals(engine, rows, plan.bags, groups)
-    if plan.method is Method.CROSS_VALIDATION:
-        if context.source is None:
-            raise ValueError(
-                "cv needs the source model, which LeafVariance and loaded layers do not have. Use "
-                "a ForestVariance made from the model, predictions=, or held-out rows."
-            )
-        default = folds_for_booster(len(rows)) if engine.is_sum else DEFAULT_FOLDS
-        folds = folds_of(default if options.cv is None else options.cv, rows, groups)
-        found = cross_validation.residuals(
-            engine, context.source, rows, groups, folds, options.verbose
-        )
-        if found:
-            return plan.method, found
+        return out_of_bag.residuals(engine, rows, plan.bags, groups)
+    if plan.folds and context.source:
+        refit = Refitter(engine, context.source, rows)
+        return cross_validation.residuals(context, refit, groups, plan.folds, options.verbose)
     needed = 2 * level_grid.rows_for_coverage(options.coverage)
     _require_rows(len(rows), needed, "held-out rows", options.coverage)
-    is_seen = plan.adapt_saw_rows or plan.method is Method.CROSS_VALIDATION
-    return Method.HELD_OUT, held_out.residuals(engine, leaf_table, rows, groups, is_seen)
+    return held_out.residuals(engine, leaf_table, rows, groups, plan.adapt_saw_rows)
 
 
 def _once_per_group(plan: Plan, target: int) -> np.ndarray:
     """A value that one group repeats is not a common one."""
-    rows = plan.rows
-    counts = np.ones(len(rows), bool) if rows.weights is None else rows.weights > 0
-    y = rows.given_y[counts, target]
-    return y if plan.groups is None else np.unique(np.c_[plan.groups[counts], y], axis=0)[:, 1]
+    counted = plan.rows.counted
+    y = plan.rows.given_y[counted, target]
+    return y if plan.groups is None else np.unique(np.c_[plan.groups[counted], y], axis=0)[:, 1]
+
+
+def _is_falling(y: np.ndarray, plan: Plan) -> bool:
+    """Whether later rows go below all earlier ones, so that the lowest so far is no floor.
+
+    Of exchangeable rows, about one in each part would. A table that is sorted by y is no series.
+    """
+    folds = plan.folds
+    if not folds and not plan.bags and np.any(np.diff(y) > 0):
+        parts = np.array_split(np.arange(len(y)), DEFAULT_FOLDS)
+        folds = [(np.arange(part[0]), part) for part in parts[1:] if len(part)]
+    return any(
+        np.sum(y[test] < y[train].min()) >= max(_FEWEST_RECORDS, 0.05 * len(test))
+        for train, test in folds or ()
+    )
 
 
 def _precision(context: Context) -> float:
@@ -90,16 +99,22 @@ def fit(
     """`exact` has the tables of the exact stage. Returns those of the calibration."""
     coverage, leaf_table = float(options.coverage), exact["leaf_table"]
     needed = level_grid.rows_for_coverage(coverage)
-    y = rows.given_y if rows.weights is None else rows.given_y[rows.weights > 0]
+    y = rows.given_y[rows.counted]
     limits = options.limits_of(y)
     _require_rows(len(y), needed, "rows or more", coverage)
-    check_target_scale(context.engine, rows)
+    check_rows(context, rows)
     plan = provenance.plan(context, shard_of(exact), rows, options)
     if plan.method is Method.HELD_OUT and rows.weights is not None:
         if has_own_weights:
             raise ValueError("sample_weight is for a training set's weights, but x is held out.")
         plan = dataclasses.replace(plan, rows=dataclasses.replace(plan.rows, weights=None))
-    method, residuals = _residuals(context, leaf_table, plan, options)
+    method, residuals = plan.method, _residuals(context, leaf_table, plan, options)
+    table = calibrated_table(leaf_table, residuals.bias, residuals.noise)
+    # Folds in time order leave the first rows out, and their errors are not those of the past.
+    if residuals.of_residuals and not residuals.to_rank and residuals.rows == len(y):
+        some = plan.rows[plan.rows.counted[:: 1 + len(y) // ROWS_TO_FIT]]
+        in_sample = Evidence.walked(context.engine, some.x, some.y, table, of_residuals=True)
+        residuals = residuals._replace(in_sample=in_sample)
     ranking = residuals.to_rank or residuals.to_fit
     _require_rows(len(ranking.y), needed, f"residuals ({method.value})", coverage)
     ranked = round(min(ranking.take((slice(None), k)).effective_rows() for k in range(len(limits))))
@@ -117,7 +132,9 @@ def fit(
     curves = []
     for target, limit in enumerate(limits):
         transform = context.engine.transforms(len(limits))[target]
-        scaled = ScaledSupport(_once_per_group(plan, target), limit, transform)
+        values, series = _once_per_group(plan, target), plan.rows.given_y[:, target]
+        is_open = (_is_falling(series, plan), _is_falling(-series, plan))
+        scaled = ScaledSupport(values, limit or usual_limits(values, is_open), transform, not limit)
         with one_blas_thread():
             fitted = TargetFit(residuals, target, scaled, _precision(context))
             curves.append(fitted.curves(grid, levels, coverage).flat())
@@ -125,7 +142,7 @@ def fit(
         raise ValueError("y is too large: its residuals overflow float64. Rescale it.")
     groups = 0 if plan.groups is None else len(np.unique(plan.groups))
     return {
-        "calibration_table": calibrated_table(leaf_table, residuals.bias, residuals.noise),
+        "calibration_table": table,
         "calibration_curves": np.stack(curves),
         "calibration_record": Record(
             coverage, method, residuals.rows, groups, levels, quantiles

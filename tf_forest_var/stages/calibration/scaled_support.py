@@ -11,29 +11,31 @@ class ScaledSupport:
     """Has `Support`'s methods. The support itself is in y's own units, where ties are exact."""
 
     def __init__(
-        self, y: np.ndarray, limits: tuple[float, float] | None, transform: TargetTransform
+        self, y: np.ndarray, limits: tuple[float, float], transform: TargetTransform, is_auto: bool
     ) -> None:
-        self._transform, self._seen, support = transform, np.unique(y), Support.found_in(y, limits)
-        if transform and limits is None:
+        self.transform, self._seen, support = transform, np.unique(y), Support.found_in(y, limits)
+        self.has_pole = False
+        if transform:
             # A negative power's inverse has a pole. If that is near, quantiles stop at the last y.
             ends = transform.forward(self._seen[[0, -1]]).numpy()
             is_near = abs(transform.inverse(3 * ends - 2 * ends[::-1])) >= FAR
-            low, high = np.where(is_near, self._seen[[0, -1]], [support.low, support.high])
+            self.has_pole = bool(is_near[1])
+            low, high = np.where(is_near & is_auto, self._seen[[0, -1]], limits)
             support = Support.found_in(y, (low, high))
         self.own = support
         self.values = self._scaled(np.asarray(support.values))
         self.low, self.high = self.values[[0, -1]]
 
     def _scaled(self, y: Array) -> np.ndarray:
-        return np.where(abs(y) < FAR, self._transform.forward(y), y)
+        return np.where(abs(y) < FAR, self.transform.forward(y), y)
 
     def _unscaled(self, z: np.ndarray) -> np.ndarray:
         """Exactly the y that it came from, which the inverse misses by its rounding."""
-        y, seen = self._transform.inverse(z).numpy(), self._seen
+        y, seen = self.transform.inverse(z).numpy(), self._seen
         nearest = seen[np.searchsorted(seen[1:] / 2 + seen[:-1] / 2, y)]
         return (
             np.where(abs(y - nearest) <= 1e-11 * abs(seen).max(), nearest, y)
-            if self._transform
+            if self.transform
             else y
         )
 
@@ -41,7 +43,7 @@ class ScaledSupport:
         return self.own.is_discrete(self._unscaled(z))
 
     def rounded(self, z: Array) -> np.ndarray:
-        return self._scaled(self.own.rounded(self._transform.inverse(z)))
+        return self._scaled(self.own.rounded(self.transform.inverse(z)))
 
     def spread_out(self, z: np.ndarray) -> np.ndarray:
         moved = self._scaled(self.own.spread_out(self._unscaled(z)))

@@ -16,6 +16,21 @@ from tf_forest_var.util.types import Array
 CELLS = 64
 
 
+def _is_common(counts: np.ndarray) -> np.ndarray:
+    return counts > max(4, 0.01 * counts.sum())
+
+
+def usual_limits(y: np.ndarray, is_open: tuple[bool, bool]) -> tuple[float, float]:
+    """An extreme that many rows share, or else a floor of 0 if no y is negative.
+
+    On a side that `is_open`, a trend is still moving the extreme, so only a shared 0 is a limit.
+    """
+    values, counts = np.unique(y, return_counts=True)
+    is_limit = _is_common(counts)[[0, -1]] & (~np.array(is_open) | (values[[0, -1]] == 0))
+    low = values[0] if is_limit[0] else 0 if values[0] >= 0 and not is_open[0] else -FAR
+    return low, values[-1] if is_limit[1] else FAR
+
+
 class Support(NamedTuple):
     starts: Array  # [CELLS], in rising order. The first cell is the floor, and the last the cap.
     ends: Array
@@ -32,12 +47,10 @@ class Support(NamedTuple):
         return cls.of_cells([(-FAR, -FAR, -FAR), (FAR, FAR, FAR)], False)
 
     @classmethod
-    def found_in(cls, y: np.ndarray, limits: tuple[float, float] | None) -> "Support":
+    def found_in(cls, y: np.ndarray, limits: tuple[float, float]) -> "Support":
         values, counts = np.unique(y, return_counts=True)
         is_whole = bool(np.all(values == values.round()))
-        is_common = counts > max(4, 0.01 * len(y))
-        floor = values[0] if is_common[0] else 0 if values[0] >= 0 else -FAR
-        low, high = limits or (floor, values[-1] if is_common[-1] else FAR)
+        is_common, (low, high) = _is_common(counts), limits
         low, high = (np.ceil(low), np.floor(high)) if is_whole else (low, high)
 
         # The share of values that were seen only once is about that of the unseen ones.

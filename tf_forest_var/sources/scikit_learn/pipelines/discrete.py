@@ -32,74 +32,81 @@ def _origins(step: base.BaseEstimator) -> tuple[np.ndarray, list[str]]:
     return np.array([int(part[1]) for part in parts]), [part[0] for part in parts]
 
 
-def _outputs(
-    step: base.BaseEstimator, filler: list, column: int, cells: Sequence | np.ndarray
-) -> scipy.sparse.csc_array:
-    """What the step gives for rows that differ in one column."""
-    rows = np.empty((len(cells), len(filler)), object)
-    rows[:], rows[:, column] = filler, cells
-    return scipy.sparse.csc_array(step.transform(rows))
+def _tabulated(
+    step: base.BaseEstimator, cases: Sequence[Sequence], needs: Needs
+) -> list[list[tuple[int, np.ndarray]]]:
+    """For each input column, the needs that it feeds, with their values for each of its cases.
 
-
-def _values(function: Function, outputs: scipy.sparse.csc_array) -> np.ndarray:
-    return as_steps(function)(outputs[:, [function.column]].toarray()[:, 0].astype(float))
+    Each output follows from one input, so one call of the step serves all columns.
+    """
+    rows = np.empty((max(map(len, cases)), len(cases)), object)
+    for column, cells in enumerate(cases):
+        rows[:, column], rows[: len(cells), column] = cells[0], cells
+    outputs, origins = scipy.sparse.csc_array(step.transform(rows)), _origins(step)[0]
+    found: list[list[tuple[int, np.ndarray]]] = [[] for _ in cases]
+    for key, function in needs:
+        if key >= 0:
+            stored, cells = slice(*outputs.indptr[function.column :][:2]), np.zeros(len(rows))
+            cells[outputs.indices[stored]] = outputs.data[stored]
+            column = origins[function.column]
+            found[column].append((key, as_steps(function)(cells[: len(cases[column])])))
+    return found
 
 
 def _is_exact_number(category: object) -> bool:
     return isinstance(category, numbers.Real | np.bool_) and float(category) == category
 
 
+def _cases(categories: np.ndarray) -> tuple[list, list]:
+    """An encoder's categories. Then a new one, NaN and None, which are new unless it saw them."""
+    is_empty = pd.isna(categories)
+    known, empty = categories[~is_empty].tolist(), categories[is_empty].tolist()
+    is_text = any(isinstance(category, str | bytes) for category in known)
+    if not is_text and (odd := [c for c in known if not _is_exact_number(c)]):
+        raise ValueError(
+            f"model encodes the category {odd[0]!r}, which is neither text nor a number that "
+            "float64 holds exactly. Train it on that column's astype(str)."
+        )
+    unseen = _UNSEEN if is_text else 2 * max(map(abs, known), default=0) + 1
+    nan = next((cell for cell in empty if cell is not None), unseen)
+    return known, [unseen, nan, None if any(cell is None for cell in empty) else unseen]
+
+
 def through_encoder(step: base.BaseEstimator, needs: Needs) -> Needs:
     step = on_arrays(step)
     if isinstance(step, preprocessing.OneHotEncoder):
         step.set_params(sparse_output=True, feature_name_combiner="concat")
-    origins, filler, pulled = _origins(step)[0], [c[0] for c in step.categories_], []
     refuses_unseen = getattr(step, "handle_unknown", None) == "error"
-    for column, all_categories in enumerate(step.categories_):
-        is_empty = pd.isna(all_categories)
-        categories, empty = all_categories[~is_empty].tolist(), all_categories[is_empty].tolist()
-        is_text = any(isinstance(category, str | bytes) for category in categories)
-        if not is_text and (odd := [c for c in categories if not _is_exact_number(c)]):
-            raise ValueError(
-                f"model encodes the category {odd[0]!r}, which is neither text nor a number that "
-                "float64 holds exactly. Train it on that column's astype(str)."
+    listed, cases, refused = list(map(_cases, step.categories_)), [], []
+    for (known, others), own in zip(listed, step.categories_, strict=True):
+        refused.append([False] * len(known) + [refuses_unseen and c is others[0] for c in others])
+        cases.append(np.array(known + others, object))
+        cases[-1][refused[-1]] = own[0]
+    pulled: Needs = []
+    for column, used in enumerate(_tabulated(step, cases, needs)):
+        categories, (unseen, nan, none) = listed[column]
+        for key, values in [*used, (UNUSED, np.zeros(len(cases[column]), np.float32))]:
+            values = np.where(refused[column], np.float32(REFUSED), values)
+            of_none = values[-1] if none is None else None
+            lookup = Lookup(
+                column, categories, values[:-3], values[-3], values[-2], of_none, nan is not unseen
             )
-        unseen = _UNSEEN if is_text else 2 * max(map(abs, categories), default=0) + 1
-        cases = [*categories, unseen, empty[-1] if empty else unseen]
-        is_refused = np.array([refuses_unseen and case is unseen for case in cases])
-        outputs = _outputs(
-            step,
-            filler,
-            column,
-            np.where(is_refused, np.array(filler, object)[column], np.array(cases, object)),
-        )
-        used = [
-            (k, _values(f, outputs)) for k, f in needs if k >= 0 and origins[f.column] == column
-        ]
-        for key, values in [*used, (UNUSED, np.zeros(len(cases), np.float32))]:
-            *known, other, missing = np.where(is_refused, np.float32(REFUSED), values)
-            function = of_categories(column, categories, np.array(known), other, missing)
-            if isinstance(function, Lookup) and empty == [None]:
-                function = dataclasses.replace(function, empty_cell=None)
-            pulled.append((key, function))
+            pulled.append((key, of_categories(lookup)))
     return pulled
 
 
 def through_bins(step: preprocessing.KBinsDiscretizer, needs: Needs, dtype: type) -> Needs:
-    step = on_arrays(step)
-    origins, filler = _origins(step)[0], [0.0] * step.n_features_in_
+    inner_edges = [edges[1:-1].astype(float) for edges in step.bin_edges_]
+
+    def inside(edges: np.ndarray) -> list[float]:
+        middles = edges / 2 + np.append(edges[1:], 2 * abs(edges[-1:]) + 1) / 2
+        return [*(edges[:1] - 1 - abs(edges[:1])), *middles] or [0.0]
+
     pulled: Needs = []
-    for column, all_edges in enumerate(step.bin_edges_):
-        edges = all_edges[1:-1].astype(float)
-        inside = np.append(
-            edges[:1] - 1 - abs(edges[:1]),
-            edges / 2 + np.append(edges[1:], 2 * abs(edges[-1:]) + 1) / 2,
-        )
-        outputs = _outputs(step, filler, column, inside if len(edges) else [0.0])
-        for key, function in needs:
-            if key >= 0 and origins[function.column] == column:
-                steps = Steps(column, edges, _values(function, outputs), REFUSED)
-                pulled.append((key, steps.after_rounding_to(dtype)))
+    for column, used in enumerate(_tabulated(on_arrays(step), [*map(inside, inner_edges)], needs)):
+        for key, values in used:
+            steps = Steps(column, inner_edges[column], values, REFUSED)
+            pulled.append((key, steps.after_rounding_to(dtype)))
         pulled.append((UNUSED, constant(column)))
     return pulled
 
@@ -107,11 +114,11 @@ def through_bins(step: preprocessing.KBinsDiscretizer, needs: Needs, dtype: type
 def _filled(function: Function, marker: object, value: float) -> Function:
     """Has `value` where the cell is the one that marks a missing value."""
     if pd.isna(marker):  # type: ignore[call-overload]
-        # NaN does not match None, which an encoder behind the imputer then saw as a category.
-        is_passed = isinstance(function, Lookup) and function.empty_cell is None
-        if isinstance(function, Lookup) and marker is None:
-            return dataclasses.replace(function, missing=value, empty_cell=None)
-        return function if is_passed else dataclasses.replace(function, missing=value)
+        if not isinstance(function, Lookup):
+            return dataclasses.replace(function, missing=value)
+        if marker is None:  # To an imputer, None is not NaN.
+            return dataclasses.replace(function, none=value)
+        return dataclasses.replace(function, missing=value, knows_nan=True)
     if isinstance(function, Steps) and not isinstance(marker, str):
         start = float(marker)  # type: ignore[arg-type]
         return function.with_range(start, float(above(start)), value)

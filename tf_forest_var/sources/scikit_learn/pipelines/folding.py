@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 from sklearn import base, compose, feature_selection, impute, pipeline, preprocessing
 
-from tf_forest_var.sources.base import Table
+from tf_forest_var.sources.dtypes import Table
+from tf_forest_var.sources.overrides import overrides
 from tf_forest_var.sources.scikit_learn.pipelines import discrete, monotone
 from tf_forest_var.sources.scikit_learn.pipelines.needs import UNUSED, Needs, constant, moved
 from tf_forest_var.sources.scikit_learn.unwrapping import thawed
 
 Step: TypeAlias = base.BaseEstimator  # Or "passthrough", "drop" or None.
-# Narrow floats, and the types that do not widen them.
-NARROW = [np.float32, np.float16, np.int16, np.uint16, np.int8, np.uint8, np.bool_]
 _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
 
 
@@ -26,21 +25,18 @@ def _refuse(step: Step) -> NoReturn:
 
 
 def is_identity(step: Step) -> bool:
-    if isinstance(step, preprocessing.FunctionTransformer):
+    if _is(step, preprocessing.FunctionTransformer):
         return step.func is None
     return step is None or step == "passthrough"
 
 
 def _is(step: Step, kinds: type | tuple[type, ...]) -> bool:
     """A subclass with a transform of its own could do anything."""
-    return getattr(type(step), "transform", type).__module__.startswith("sklearn.") and isinstance(
-        step, kinds
-    )
+    return isinstance(step, kinds) and not overrides(step, "transform")
 
 
-def _columns_of(step: compose.ColumnTransformer, chosen: object) -> np.ndarray:
-    """The places of the columns that one of its transformers was given."""
-    places = pd.Series(range(step.n_features_in_), getattr(step, "feature_names_in_", None))
+def _columns_of(places: pd.Series, chosen: object) -> np.ndarray:
+    """The places of the columns that one of a ColumnTransformer's parts was given."""
     is_slice = isinstance(chosen, slice)
     keys = (
         [chosen.start, chosen.stop]
@@ -52,13 +48,16 @@ def _columns_of(step: compose.ColumnTransformer, chosen: object) -> np.ndarray:
 
 
 def _through_columns(step: compose.ColumnTransformer, needs: Needs, example: Table | None) -> Needs:
+    places = pd.Series(range(step.n_features_in_), getattr(step, "feature_names_in_", None))
+    order = np.argsort(read := [function.column for _, function in needs], kind="stable")
+    rising = np.array(read, int)[order]
     pulled: Needs = []
     for name, part, chosen in step.transformers_:
-        outputs, columns = step.output_indices_[name], _columns_of(step, chosen)
+        outputs, columns = step.output_indices_[name], _columns_of(places, chosen)
         if part == "drop" or not len(columns):
             continue
-        own = [(key, f) for key, f in needs if outputs.start <= f.column < outputs.stop]
-        own = moved(own, np.arange(outputs.stop) - outputs.start)
+        inside = np.sort(order[slice(*rising.searchsorted([outputs.start, outputs.stop]))])
+        own = moved([needs[at] for at in inside], range(-outputs.start, outputs.stop))
         given = example
         if example is not None:
             given = (
@@ -80,6 +79,21 @@ def _arithmetic(example: Table | None) -> type:
     return common.type if common.kind == "f" else np.float64
 
 
+def _through_function(step: Step, needs: Needs, example: Table | None) -> Needs:
+    """A function of NumPy's computes each column of a DataFrame in that column's own type."""
+    output = None if example is None else step.transform(example)
+    is_frame = isinstance(example, pd.DataFrame) and isinstance(output, pd.DataFrame)
+    dtypes = output.dtypes if is_frame else [_arithmetic(output)] * step.n_features_in_  # type: ignore[union-attr]
+    kinds = [np.dtype(getattr(dtype, "numpy_dtype", dtype)).type for dtype in dtypes]
+    pulled = list(needs)
+    for kind in set(kinds):
+        places = [at for at, (_, function) in enumerate(needs) if kinds[function.column] is kind]
+        own = monotone.pulled_back(step, [needs[at] for at in places], len(kinds), kind)
+        for at, need in zip(places, own, strict=True):
+            pulled[at] = need
+    return pulled
+
+
 def through_steps(steps: list[Step], needs: Needs, example: Table | None) -> Needs:
     examples = [example]
     for step in steps[:-1]:
@@ -94,7 +108,7 @@ def pulled_back(step: Step, needs: Needs, example: Table | None) -> Needs:
     """`example` is a row of the step's input, if its dtypes are known."""
     if is_identity(step := thawed(step)):
         return needs
-    if isinstance(step, pipeline.Pipeline):
+    if _is(step, pipeline.Pipeline):
         return through_steps([part for _, part in step.steps], needs, example)
     if _is(step, compose.ColumnTransformer):
         if step.transformer_weights:
@@ -110,7 +124,9 @@ def pulled_back(step: Step, needs: Needs, example: Table | None) -> Needs:
         read: Needs = [(UNUSED, constant(column)) for column in range(step.n_features_in_)]
         return moved(needs, step.get_support(indices=True)) + read
     is_rising = _is(step, preprocessing.FunctionTransformer) and not step.kw_args
-    if _is(step, monotone.TRANSFORMERS) or (is_rising and step.func in monotone.FUNCTIONS):
+    if is_rising and step.func in monotone.FUNCTIONS:
+        return _through_function(step, needs, example)
+    if _is(step, monotone.TRANSFORMERS):
         return monotone.pulled_back(step, needs, step.n_features_in_, _arithmetic(example))
     _refuse(step)
 
@@ -126,6 +142,12 @@ def is_sparse(step: Step, was_sparse: bool) -> bool:
     return bool(getattr(step, "sparse_output_", getattr(step, "sparse_output", was_sparse)))
 
 
+def has_function(steps: pipeline.Pipeline) -> bool:
+    parts = steps.get_params().values()
+    return any(isinstance(p, preprocessing.FunctionTransformer) and p.func for p in parts)
+
+
 def keeps_absent_cells(steps: pipeline.Pipeline) -> bool:
+    """Scalers and selectors pass a sparse matrix on as it is."""
     kinds = (*monotone.TRANSFORMERS, feature_selection.SelectorMixin)
     return all(is_identity(step) or isinstance(thawed(step), kinds) for _, step in steps.steps)

@@ -4,12 +4,12 @@ Folding starts at the trees, and carries these functions back through one step a
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from tf_forest_var.core.schema import word_of
+from tf_forest_var.core.schema import NONE_CATEGORY, word_of
 from tf_forest_var.core.steps import Steps, above
 from tf_forest_var.sources.boosters.columns import are_numbers
 
@@ -22,8 +22,9 @@ class Lookup:
     categories: Sequence[object]
     values: np.ndarray  # float32: for each category
     other: float
-    missing: float
-    empty_cell: float | None = np.nan  # scikit-learn tells None from NaN.
+    missing: float  # For NaN.
+    none: float | None = None  # For None, where a step has learnt what to do with that.
+    knows_nan: bool = False  # Whether one has learnt so for NaN.
     is_pandas_category: bool = False  # Whether the model needs the column to have that dtype.
 
     def __call__(self, cells: Sequence[object]) -> np.ndarray:
@@ -41,12 +42,27 @@ def constant(column: int, value: float = 0, missing: float = 0) -> Steps:
     return Steps(column, np.empty(0), np.array([value], np.float32), missing)
 
 
-def of_categories(
-    column: int, categories: Sequence[object], values: np.ndarray, other: float, missing: float
-) -> Function:
-    lookup = Lookup(column, categories, values, other, missing)
-    plain = [float(c) if isinstance(c, bool | np.bool_) else c for c in categories]
-    return as_steps(dataclasses.replace(lookup, categories=plain)) if are_numbers(plain) else lookup
+def of_categories(lookup: Lookup) -> Function:
+    """Numbers are read as such, unless None must be told from NaN among them."""
+    plain = [float(c) if isinstance(c, bool | np.bool_) else c for c in lookup.categories]
+    if not are_numbers(plain) or (lookup.none is not None and lookup.knows_nan):
+        return lookup
+    return as_steps(dataclasses.replace(_settled(lookup), categories=plain))
+
+
+def _settled(lookup: Lookup) -> Lookup:
+    """A pipeline that knows one kind of empty cell gets that kind for any."""
+    if lookup.none is None:
+        return lookup
+    if not lookup.knows_nan:
+        return dataclasses.replace(lookup, missing=lookup.none)
+    values = np.append(lookup.values, np.float32(lookup.none))
+    categories = [*lookup.categories, NONE_CATEGORY]
+    return dataclasses.replace(lookup, categories=categories, values=values)
+
+
+def with_none_settled(needs: Needs) -> Needs:
+    return [(key, _settled(f) if isinstance(f, Lookup) else f) for key, f in needs]
 
 
 def as_steps(function: Function) -> Steps:
@@ -71,5 +87,5 @@ def at(function: Function, cells: Sequence[object]) -> np.ndarray:
     return function(np.array(cells, float))
 
 
-def moved(needs: Needs, columns: Mapping[int, int] | np.ndarray) -> Needs:
+def moved(needs: Needs, columns: Sequence[int] | np.ndarray) -> Needs:
     return [(key, dataclasses.replace(f, column=int(columns[f.column]))) for key, f in needs]

@@ -2,17 +2,27 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from tf_forest_var.core.forest import Forest
 from tf_forest_var.core.ranking import nodes_by_column, ranked
-from tf_forest_var.core.schema import CATEGORY_BASE, Feature, Schema, word_of
+from tf_forest_var.core.schema import (
+    CATEGORY_BASE,
+    NONE_CATEGORY,
+    Dtypes,
+    Feature,
+    Schema,
+    is_sparse,
+    word_of,
+)
 from tf_forest_var.core.steps import REFUSED, Steps, as_code
-from tf_forest_var.sources.base import Table
 from tf_forest_var.sources.boosters.columns import vocabulary
+from tf_forest_var.sources.dtypes import Table, as_category
 from tf_forest_var.sources.scikit_learn.pipelines.needs import (
     UNUSED,
     Function,
@@ -24,11 +34,14 @@ from tf_forest_var.sources.scikit_learn.pipelines.needs import (
 )
 
 
-def needs_of(forest: Forest, schema: Schema, zero_is_missing: bool) -> tuple[Forest, Needs]:
+def needs_of(
+    forest: Forest, schema: Schema, zero_is_missing: bool | np.ndarray
+) -> tuple[Forest, Needs]:
     """For a model that is no pipeline, and so reads all its columns in their order."""
     forest = forest if forest.steps else ranked(forest)
     unused = [(UNUSED, constant(column)) for column in range(schema.num_columns)]
     needs: Needs = []
+    is_zero_missing = np.broadcast_to(zero_is_missing, schema.num_columns)
     for key, steps in [*enumerate(forest.steps), *unused]:
         if categories := schema.column_categories[steps.column]:
             other, *values, missing = steps(as_code(np.arange(categories.missing_code + 1)))
@@ -50,7 +63,7 @@ def needs_of(forest: Forest, schema: Schema, zero_is_missing: bool) -> tuple[For
                 )
             )
             continue
-        if zero_is_missing:
+        if is_zero_missing[steps.column]:
             steps = steps.with_range(0.0, np.finfo(float).smallest_subnormal, steps.missing)
         needs.append((key, steps.after_rounding_to(schema.dtype)))
     return forest, needs
@@ -82,6 +95,7 @@ class RawColumns:
     def __init__(self, names: Sequence[str] | int, needs: Needs) -> None:
         self._has_names = not isinstance(names, int)
         self._names = list(map(str, range(names))) if isinstance(names, int) else list(names)
+        self._needs = needs
         self._lookups: dict[int, list[Lookup]] = collections.defaultdict(list)
         numerical = {f.column for _, f in needs if isinstance(f, Steps) and len(f.edges)}
         for _, function in needs:
@@ -135,25 +149,56 @@ class RawColumns:
         columns = walked[np.where(forest.is_leaf, 0, forest.column)]
         return dataclasses.replace(forest, column=columns, category_sets=sets, steps=tuple(steps))
 
-    def table(self, x: np.ndarray) -> pd.DataFrame:
-        """Encoded rows, as the pipeline takes them again."""
-        columns: dict[str, object] = dict.fromkeys(self._names, np.zeros(len(x)))
-        for column, values in zip(self._read, x.T, strict=True):
+    def _as_trained(self, column: int, cells: pd.Series) -> pd.Series:
+        lookups, categories = self._lookups[column], self._categories[column]
+        if any(lookup.is_pandas_category for lookup in lookups):
+            return cells if cells.dtype == "category" else as_category(cells, categories)
+        if NONE_CATEGORY in categories or not cells.hasnans:
+            return cells
+        empty = None if any(lookup.none is not None for lookup in lookups) else np.nan
+        is_right = empty is not None and cells.dtype == "category"
+        return cells if is_right else cells.astype(object).where(cells.notna(), empty)
+
+    def arranged(self, table: Table, dtypes: Dtypes) -> Table:
+        """Its floats get the dtypes for which the steps were folded."""
+        named = [dtype.split()[-1] if isinstance(dtype, str) else "" for dtype in dtypes]
+        floats = [name if name in ("float32", "float16") else "float64" for name in named]
+        floats = floats or ["float64"] * len(self.schema.features)
+        if not self.schema.has_names:
+            matrix = table.to_numpy() if isinstance(table, pd.DataFrame) else table
+            return matrix.astype(floats[0]) if matrix.dtype.kind == "f" else matrix
+        frame = pd.DataFrame(table).set_axis(self.schema.names, axis=1)
+        for column, wanted, (name, dtype) in zip(
+            self._read, floats, frame.dtypes.items(), strict=True
+        ):
             if column in self._categories:
-                lookups, categories = self._lookups[column], self._categories[column]
-                empty = None if any(f.empty_cell is None for f in lookups) else np.nan
-                cells = np.array(["<unseen>", *categories, empty], object)
-                values = pd.Series(cells[(values - CATEGORY_BASE).astype(int)], dtype=object)
-                if any(f.is_pandas_category for f in lookups):
-                    values = pd.Categorical(values.where(values != "<unseen>"), categories)
-            columns[self._names[column]] = values
-        return pd.DataFrame(columns)
+                frame[name] = self._as_trained(column, frame[name])
+            elif dtype.kind == "f" and dtype != wanted:
+                frame[name] = frame[name].astype(wanted)
+        return self._whole(frame)
 
-    def as_given(self, table: pd.DataFrame) -> Table:
-        return table if self._has_names else table.to_numpy()
+    def _whole(self, frame: pd.DataFrame) -> Table:
+        frame = frame.reindex(columns=self._names, fill_value=0)
+        return frame if self._has_names else frame.to_numpy(object)
 
-    def example_like(self, row: pd.DataFrame) -> pd.DataFrame:
-        """A row of the user's, with just the columns that the model was fitted on."""
-        if not self._has_names or row.columns.dtype == int:
-            return row.set_axis(self._names, axis=1)
-        return row.reindex(columns=self._names, fill_value=0)
+    def example(self, dtypes: Dtypes) -> Table:
+        """A row of these dtypes, with values that the pipeline takes."""
+        functions = collections.defaultdict(list)
+        for _, function in self._needs:
+            functions[function.column].append(function)
+        kinds = dtypes * len(self._read) if len(dtypes) == 1 else dtypes
+        cells = []
+        for column, dtype in zip(self._read, kinds, strict=True):
+            edges = (e for f in functions[column] if isinstance(f, Steps) for e in f.edges)
+            usual = self._categories.get(column) or itertools.chain([1.0], edges)
+            taken = (
+                value
+                for value in (usual if isinstance(dtype, str) else dtype)
+                if all(at(function, [value])[0] != REFUSED for function in functions[column])
+            )
+            kind = dtype.split()[-1] if isinstance(dtype, str) else pd.CategoricalDtype(dtype)
+            cells.append(pd.Series([next(taken)], dtype=object).astype(kind))
+        if self.schema.has_names:
+            return self._whole(pd.DataFrame(dict(zip(self.schema.names, cells, strict=True))))
+        matrix = np.concatenate(cells)[None]
+        return scipy.sparse.csr_matrix(matrix) if is_sparse(dtypes) else matrix
