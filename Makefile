@@ -1,11 +1,11 @@
 # Every target sets up what it needs under .venvs and build, given Python and a C++ compiler.
 PYTHON ?= python3
-OLDEST_PYTHON ?= 3.10
 TOOLS := .venvs/tools
 CURRENT := .venvs/current
 TFDF := .venvs/tfdf
-NEWEST := .venvs/newest
-NEWEST_PYTHON := .venvs/newest-python
+# The newest Pythons that TensorFlow and TF-DF have builds for. The second is the oldest supported.
+CURRENT_PYTHON := .venvs/python-$(shell cat .python-version)
+TFDF_PYTHON := .venvs/python-3.12
 TOOLCHAIN := .venvs/toolchain
 MACHINE := $(shell uname -m)
 OLD_GLIBC := $(abspath $(TOOLCHAIN))/bin/$(MACHINE)-conda-linux-gnu
@@ -17,7 +17,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 # Otherwise every new process may compile all of TensorFlow again.
 export UV_COMPILE_BYTECODE ?= 1
 
-.PHONY: demo test test-current test-tfdf test-newest test-oldest test-install fuzz pictures lint format wheel clean
+.PHONY: demo test test-current test-tfdf test-oldest test-install fuzz pictures lint format wheel clean
 .DELETE_ON_ERROR:
 
 demo: $(CURRENT)/.installed
@@ -31,15 +31,9 @@ test-current test-tfdf: test-%: $(CURRENT)/.installed $(TFDF)/.installed
 	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
 		.venvs/$*/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
 
-# The newest Python that TensorFlow supports. Some libraries' newest releases need more than 3.11.
-test-newest: $(NEWEST)/.installed
-	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(NEWEST)/bin/pytest -q -p no:cacheprovider \
-		tests/sources tests/stages/test_parity.py \
-		$(addprefix tests/stages/calibration/test_,proofs.py booster_calibration.py) $(PYTEST_ARGS)
-
-# Python 3.10, with the lowest release of everything that the package declares.
-test-oldest: $(CURRENT)/.installed
-	$(UV) venv --quiet --clear --python $(OLDEST_PYTHON) .venvs/oldest
+# The oldest Python, with the lowest release of everything that the package declares.
+test-oldest: $(CURRENT)/.installed $(TFDF_PYTHON)/.installed
+	$(UV) venv --quiet --clear --python $(TFDF_PYTHON) .venvs/oldest
 	$(UV) pip install --quiet --python .venvs/oldest --resolution lowest-direct -r pyproject.toml \
 		--extra sklearn --extra lightgbm --extra xgboost --extra ydf --extra plot
 	$(UV) pip freeze --quiet --python .venvs/oldest > .venvs/oldest/lowest.txt
@@ -88,34 +82,33 @@ $(TOOLCHAIN)/.installed: cc/conda_packages.py | $(TOOLS)/.installed
 	$(TOOLS)/bin/python $< $(abspath $(@D)) 'gxx_impl_{platform} 13.*' 'sysroot_{platform} 2.17.*'
 	touch $@
 
-$(NEWEST_PYTHON)/.installed: cc/conda_packages.py | $(TOOLS)/.installed
-	$(TOOLS)/bin/python $< $(abspath $(@D)) 'python 3.14.* *_cp314'
+$(addsuffix /.installed,$(CURRENT_PYTHON) $(TFDF_PYTHON)): .venvs/python-%/.installed: \
+		cc/conda_packages.py | $(TOOLS)/.installed
+	$(TOOLS)/bin/python $< $(abspath $(@D)) 'python $*.*' python-gil
 	touch $@
 
 # The C++ runtime is linked in and hidden, since an old system's is too old as well.
-dist/.built: $(PACKAGE) $(TOOLCHAIN)/.installed
+dist/.built: $(PACKAGE) $(TOOLCHAIN)/.installed $(CURRENT_PYTHON)/.installed
 	rm -rf dist
 	CC=$(OLD_GLIBC)-gcc CXX=$(OLD_GLIBC)-g++ LDSHARED='$(OLD_GLIBC)-gcc -shared' \
 		LDCXXSHARED='$(OLD_GLIBC)-g++ -shared' \
 		LDFLAGS='-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL' \
-		$(UV) build --quiet --python $(TOOLS) \
+		$(UV) build --quiet --python $(CURRENT_PYTHON) \
 		--config-setting=--build-option=--plat-name=manylinux2014_$(MACHINE)
 	touch $@
 
 EXTRAS_current := sklearn,lightgbm,ydf,plot
 EXTRAS_tfdf := sklearn,lightgbm,tfdf,plot
-EXTRAS_newest := sklearn,lightgbm,ydf,plot
 EXTRAS_bench := sklearn,lightgbm,ydf,plot
 GROUP_current := test
 GROUP_tfdf := test
-GROUP_newest := test
 GROUP_bench := bench
-PYTHON_newest := $(NEWEST_PYTHON)/bin/python
+PYTHON_tfdf := $(TFDF_PYTHON)
 
-$(NEWEST)/.installed: $(NEWEST_PYTHON)/.installed
+$(TFDF)/.installed: $(TFDF_PYTHON)/.installed
 
-$(addsuffix /.installed,$(CURRENT) $(TFDF) $(NEWEST) .venvs/bench): .venvs/%/.installed: dist/.built
-	$(UV) venv --quiet --allow-existing --python $(or $(PYTHON_$*),$(TOOLS)) $(@D)
+$(addsuffix /.installed,$(CURRENT) $(TFDF) .venvs/bench): .venvs/%/.installed: dist/.built
+	$(UV) venv --quiet --allow-existing --python $(or $(PYTHON_$*),$(CURRENT_PYTHON)) $(@D)
 	$(UV) pip install --quiet --python $(@D) --group $(GROUP_$*) \
 		--reinstall-package tf-forest-var "$$(ls dist/*.whl)[$(EXTRAS_$*)]"
 	@# Only its message classes are wanted, not the TensorFlow that it would bring.

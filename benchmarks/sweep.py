@@ -48,7 +48,9 @@ def regression_table(package, item):
     text = text.map(str, na_action="ignore").astype("category")
     x = numbers.join(text)[numbers[targets[-1]].notna()]
     y = x.pop(targets[-1]).to_numpy(float)
-    x.columns = [f"{name}_{n}" for n, name in enumerate(x.columns.str.replace(r"\W", "_", regex=True))]
+    x.columns = [
+        f"{name}_{n}" for n, name in enumerate(x.columns.str.replace(r"\W", "_", regex=True))
+    ]
     return (x, y) if x.shape[1] >= _COLUMNS[0] else None
 
 
@@ -89,7 +91,10 @@ def models(x):
         "XGBoost": (xgboost.XGBRegressor(enable_categorical=True), x),
         "l1": (light(objective="l1"), x),
         "Tweedie": (light(objective="tweedie"), x),
-        "one-hot": (pipeline.make_pipeline(one_hot, ensemble.ExtraTreesRegressor(random_state=0)), x),
+        "one-hot": (
+            pipeline.make_pipeline(one_hot, ensemble.ExtraTreesRegressor(random_state=0)),
+            x,
+        ),
         "log target": (logarithm, x),
     }
 

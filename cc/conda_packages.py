@@ -1,6 +1,6 @@
 """Installs packages of conda-forge into a folder: conda_packages.py FOLDER SPEC...
 
-The wheel's compiler and the newest Python come from there.
+The wheel's compiler and the Pythons of the tests come from there.
 """
 
 import asyncio

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import tf_forest_var as tfv
 
 RELEASE = tuple(map(int, xgboost.__version__.split(".")[:2]))
-needs_3_4 = pytest.mark.skipif(RELEASE < (3, 4), reason="It runs in make test-newest.")
+needs_3_4 = pytest.mark.skipif(RELEASE < (3, 4), reason="It needs XGBoost 3.4.")
 SMALL = {"n_estimators": 8, "max_depth": 4, "enable_categorical": True, "n_jobs": 1}
 MODES = [
     {},
@@ -115,7 +115,9 @@ def test_garbled_categories_can_be_given_as_codes():
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32", "uint64"])
 def test_unsigned_categories(dtype, tmp_path):
     x, y = data()
-    x["town"] = pd.Categorical(min(np.iinfo(dtype).max, 2**62) // 3 * (x["town"].cat.codes % 4).to_numpy(dtype))
+    x["town"] = pd.Categorical(
+        min(np.iinfo(dtype).max, 2**62) // 3 * (x["town"].cat.codes % 4).to_numpy(dtype)
+    )
     model = fitted(x, y)
     assert_mean_is(model, x, y)
     for suffix in ("json", "ubj"):

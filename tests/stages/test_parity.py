@@ -36,7 +36,9 @@ def saved(model, folder):
         lightgbm.LGBMRegressor(n_estimators=5, verbose=-1),
         xgboost.XGBRegressor(n_estimators=5),
         pipeline.make_pipeline(preprocessing.StandardScaler(), xgboost.XGBRegressor()),
-        compose.TransformedTargetRegressor(xgboost.XGBRegressor(), func=lambda y: y / 2, inverse_func=lambda z: 2 * z),
+        compose.TransformedTargetRegressor(
+            xgboost.XGBRegressor(), func=lambda y: y / 2, inverse_func=lambda z: 2 * z
+        ),
     ],
     ids=lambda model: type(model).__name__,
 )
@@ -50,7 +52,9 @@ def test_a_misread_model_is_refused_with_a_row_and_both_values(model, monkeypatc
         for method in (layer.adapt, layer.update):
             with pytest.raises(ValueError, match="For row 0 of x") as error:
                 method(X, Y)
-            numbers = [float(word.rstrip(".")) for word in str(error.value).split() if "." in word[:3]]
+            numbers = [
+                float(word.rstrip(".")) for word in str(error.value).split() if "." in word[:3]
+            ]
             assert numbers[0] == pytest.approx(model.predict(X[:1])[0], 1e-6)
             assert 0.009 < numbers[1] - numbers[0] < 0.021
         assert "stages=[]" in repr(layer)

@@ -68,7 +68,9 @@ def test_other_rows_are_held_out_only_once_adapt_has_seen_the_whole_training_set
     assert layer.calibration.method == "held out"
     assert_follows_the_noise(layer)
     subsampled = overfitting(subsample=0.5, subsample_freq=1).fit(*TRAIN)
-    uncounted = xgboost.XGBRegressor(n_estimators=5, objective="reg:pseudohubererror", huber_slope=3).fit(*TRAIN)
+    uncounted = xgboost.XGBRegressor(
+        n_estimators=5, objective="reg:pseudohubererror", huber_slope=3
+    ).fit(*TRAIN)
     for each in (model(), subsampled, uncounted):
         for seen in ([part[:900] for part in TRAIN], samples.numbers(1200, 3), TEST):
             with pytest.raises(ValueError, match="held_out=True"):

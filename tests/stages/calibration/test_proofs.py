@@ -55,7 +55,9 @@ def test_predictions_of_this_or_another_seeds_fit_are_refused(model, seed, is_lo
         layer.calibrate(*TRAIN, predictions=given)
 
 
-@pytest.mark.parametrize("model", [XGBoost(), LightGBM(num_leaves=3, n_estimators=30)], ids=["a", "b"])
+@pytest.mark.parametrize(
+    "model", [XGBoost(), LightGBM(num_leaves=3, n_estimators=30)], ids=["a", "b"]
+)
 def test_honest_predictions_cost_no_refit(model, refits):
     given = model_selection.cross_val_predict(model, *TRAIN)
     assert_covers(calibrated(model.fit(*TRAIN), TRAIN, predictions=given), NEW, "given predictions")
@@ -148,7 +150,9 @@ def test_ydf_keeps_monotonic_features_and_a_tuners_choices():
 
 
 @pytest.mark.parametrize(
-    "model", [LightGBM(), XGBoost(), ensemble.ExtraTreesRegressor(20, min_samples_leaf=5)], ids=range(3)
+    "model",
+    [LightGBM(), XGBoost(), ensemble.ExtraTreesRegressor(20, min_samples_leaf=5)],
+    ids=range(3),
 )
 def test_weights_that_calibrate_was_not_given_are_asked_for(model):
     weights = np.exp(-12 * X[:, 0])

@@ -57,7 +57,11 @@ class Settings:
                 settings = cls.of(learner.hyperparameters, learner.learner_name)
                 # A learner has no public way to its features.
                 features = learner._data_spec_args.columns or ()
-                signs = {f.name: 1 if f.normalized_monotonic.name == "INCREASING" else -1 for f in features if f.monotonic}
+                signs = {
+                    f.name: 1 if f.normalized_monotonic.name == "INCREASING" else -1
+                    for f in features
+                    if f.monotonic
+                }
                 return dataclasses.replace(settings, monotonic=signs)
         raise TypeError(
             "learner must be a YDF RandomForestLearner, CartLearner or "
