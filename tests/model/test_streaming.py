@@ -1,4 +1,5 @@
 import _thread
+import signal
 
 import numpy as np
 import pytest
@@ -118,6 +119,8 @@ def test_a_bad_batch_or_ctrl_c_midway_changes_nothing(method):
     def with_ctrl_c(x, y):
         return x, tf.ensure_shape(tf.numpy_function(press_ctrl_c, [y], y.dtype), [])
 
+    # A shell starts background jobs with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         getattr(layer, method)(slices((x, y)).map(with_ctrl_c))
     assert_outputs_equal(layer(x), before)

@@ -44,11 +44,10 @@ def test_every_output_of_a_transformed_target_is_in_its_own_units(name):
     assert layer.calibration.method == "out of bag" and "within_variance" not in out
     np.testing.assert_allclose(out["mean"], model.predict(x), 1e-9)
     assert 0.875 < samples.coverage(layer, x, y) < 0.925
-    has_pole = name == "yeo-johnson"  # Its power is about -1, which makes moments hard to pin down.
     np.testing.assert_allclose(distribution.cdf(distribution.quantile([0.3])), 0.3, atol=1e-6)
     assert np.max(distribution.quantile(0.999)) < 1e6
-    assert 0.9 < np.mean(out["calibrated_mean"]) / y.mean() < (1.25 if has_pole else 1.07)
-    assert 0.5 < np.median(out["variance"] / true_variance(x)) < (6 if has_pole else 2.5)
+    assert 0.9 < np.mean(out["calibrated_mean"]) / y.mean() < 1.07
+    assert 0.5 < np.median(out["variance"] / true_variance(x)) < 2.5
 
 
 def true_variance(x):

@@ -64,7 +64,7 @@ def _near_misses_explain(x: np.ndarray, keys: np.ndarray, is_rare: np.ndarray) -
     sizes, same_x = multiplicity(keys)[is_rare], multiplicity(hashes(x))[is_rare]
     share_of_y = np.mean(sizes - 1) / np.mean(same_x - 1)  # Where the keys include it.
     agreement = [np.mean(multiplicity(column)) / len(x) for column in x[:, :1000].T]
-    varied = np.flatnonzero(np.less(agreement, _MOST_AGREEMENT)) if x.shape[1] > 1 else []
+    varied = np.flatnonzero(np.less(agreement, _MOST_AGREEMENT) & (x.shape[1] > 1))
     for column in varied[:: 1 + len(varied) // _COLUMNS_TO_TRY]:
         misses = multiplicity(hashes(np.delete(x, column, axis=1)))[is_rare] - same_x
         by_chance = share_of_y * misses * agreement[column] / (1 - agreement[column])

@@ -100,8 +100,8 @@ class Given(NamedTuple):
         if all(part.x is x for part in parts):
             return cls(x, np.concatenate([part.rows for part in parts]), schema)
         whole = tables.concatenate([part.table() for part in parts])
-        is_named = schema.has_names and isinstance(whole, pd.DataFrame)
-        whole = whole.set_axis(schema.names, axis=1) if is_named else whole
+        if schema.has_names and isinstance(whole, pd.DataFrame):
+            whole = whole.set_axis(schema.names, axis=1)
         return cls(whole, np.arange(tables.num_rows(whole)), schema)
 
     def taken(self) -> Table:

@@ -169,7 +169,7 @@ class Labelled:
     schema: Schema | None = None  # If it is set, rows keep x as it was given.
 
     def _given(self, x: Features, start: int, stop: int) -> Given | None:
-        return self.schema and Given(x, np.arange(start, stop), self.schema)
+        return Given(x, np.arange(start, stop), self.schema) if self.schema else None
 
     def batches(self, encoder: Encoder, targets: int | None) -> Iterator[Rows]:
         """`targets` is how many the model has, where that is known."""

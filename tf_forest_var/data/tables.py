@@ -19,7 +19,7 @@ def take(x: Features, rows: np.ndarray) -> Features:
     if isinstance(x, Mapping):
         return {name: take(column, rows) for name, column in x.items()}
     if scipy.sparse.issparse(x):
-        return x.tocsr()[rows]
+        return scipy.sparse.csr_matrix(x)[rows]
     if is_tensor(x):
         return tf.gather(x, rows).numpy()
     x = x if isinstance(x, pd.DataFrame) else as_array("x", x)

@@ -9,7 +9,7 @@ X = TypeVar("X")
 T = TypeVar("T")
 
 
-def map_row_blocks(work: Callable[[X], T], x: X, block_rows: int) -> T:
+def map_row_blocks[X, T](work: Callable[[X], T], x: X, block_rows: int) -> T:
     """Applies `work` to blocks of rows, and joins its results. All tensors have the rows first."""
     inputs = tf.nest.flatten(x)
 

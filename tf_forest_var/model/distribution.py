@@ -63,9 +63,8 @@ class Distribution:
         """As `[rows or 1, k, targets or 1]`, and the rank that they were given in."""
         self._require_whole()
         if not tf.is_tensor(given):
-            given = as_numbers(
-                name, np.reshape(given, 1) if np.isscalar(given) else given, np.float64
-            ).reshape(np.shape(given))
+            cells = [given] if np.isscalar(given) else given
+            given = as_numbers(name, cells, np.float64).reshape(np.shape(given))
         points = tf.convert_to_tensor(given)
         if not (points.dtype.is_floating or points.dtype.is_integer):
             raise TypeError(f"{name} must hold numbers, got a tensor of {points.dtype.name}.")

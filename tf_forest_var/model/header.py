@@ -42,7 +42,8 @@ class Header(NamedTuple):
     @classmethod
     def from_words(cls, words: np.ndarray) -> "Header":
         dtypes = dtypes_from_json(json.loads(words[5 : 5 + words[4]].tobytes()))
-        return cls(int(words[1]), *words[2:4].view(np.float64).tolist(), dtypes)
+        ddof, shrinkage = words[2:4].view(np.float64).tolist()
+        return cls(int(words[1]), ddof, shrinkage, dtypes)
 
     def require_same(self, other: "Header", whose: str) -> None:
         if other.fingerprint != self.fingerprint:

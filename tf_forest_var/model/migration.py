@@ -49,7 +49,7 @@ def from_checkpoint(variables: Arrays) -> dict[str, np.ndarray]:
 def schema(old: StoredSchema, version: int) -> StoredSchema:
     of_1 = {"dtype": "float32", "absent_is_missing": False, "coded": [], "weight": None}
     added = {"dtypes": (), "shares_target": False}
-    return old | added | (of_1 | {"transforms": []} if version == 1 else {})  # type: ignore[operator]
+    return old | added | (of_1 | {"transforms": []} if version == 1 else {})  # type: ignore[return-value]
 
 
 def ensemble(old: Ensemble) -> Ensemble:

@@ -48,7 +48,7 @@ class State:
 
     @contextlib.contextmanager
     def for_dtypes(self, find: Callable[[Schema], Dtypes]) -> Iterator[None]:
-        """Surrounds a change. The first statistics settle which dtypes the model is imported for."""
+        """Surrounds a change. The first statistics settle the dtypes that the model reads."""
         before, source = self.context, self.context.source
         if not (source and source.depends_on_dtypes) or self._current.stages:
             yield

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -14,8 +13,8 @@ from tf_forest_var.serving.examples import ExampleParser
 from tf_forest_var.serving.inputs import Inputs, checked_shape, serving_names
 from tf_forest_var.util.types import Features
 
-Signature: TypeAlias = tf.types.experimental.ConcreteFunction
-Tensors: TypeAlias = dict[str, tf.Tensor]
+type Signature = tf.types.experimental.ConcreteFunction
+type Tensors = dict[str, tf.Tensor]
 # By signature: its further input, its output, and what gives one from the other.
 _QUESTIONS = {
     "serving_quantiles": ("levels", "quantiles", Distribution.quantile),

@@ -1,7 +1,6 @@
 """The dtypes of a model's input, on which some models' arithmetic and categories depend."""
 
 import numbers
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import scipy.sparse
 
 from tf_forest_var.core.schema import Dtypes, Schema
 
-Table: TypeAlias = np.ndarray | pd.DataFrame | scipy.sparse.csr_matrix
+type Table = np.ndarray | pd.DataFrame | scipy.sparse.csr_matrix
 
 # The libraries turn these into float32 or float16, or leave them so.
 NARROW = ("float32", "float16", "int16", "uint16", "int8", "uint8", "bool")

@@ -86,7 +86,8 @@ def check_target_scale(context: Context, rows: Rows) -> None:
         if not (finding := _suspicion(y, by_tree, engine.is_sum)):
             continue
         try:
-            refit = source and _by_tree(Refitter(engine, source, rows).on_all(), some)[target]
+            again = Refitter(engine, source, rows).on_all() if source else None
+            refit = _by_tree(again, some)[target] if again else None
         except CannotRefit:  # As for a y that the model's loss does not take.
             refit = None
         if refit is None and engine.is_sum and not (source and source.can_predict):
@@ -97,7 +98,7 @@ def check_target_scale(context: Context, rows: Rows) -> None:
         ):
             continue
         raise ValueError(
-            f"y is not on the model's scale: {finding}. y runs from {y.min():.4g} to {y.max():.4g}, "
-            f"and the predictions from {predicted.min():.4g} to {predicted.max():.4g}. Pass y as "
-            "the model was trained on it."
+            f"y is not on the model's scale: {finding}. y runs from {y.min():.4g} to "
+            f"{y.max():.4g}, and the predictions from {predicted.min():.4g} to "
+            f"{predicted.max():.4g}. Pass y as the model was trained on it."
         )

@@ -91,7 +91,7 @@ def _train_second_trees(adaptation: Adaptation, mu: np.ndarray) -> dict[str, np.
             second_leaves = np.asarray(walk_to_leaves(walked, words, range(len(part)))).T
             for index, first, second in zip(part, first_leaves, second_leaves, strict=True):
                 drawn = draws_of(index) > 0
-                tally += Tally(drawn.sum(), 0, rows_in_matching_leaves(first[drawn], second[drawn]))
+                tally += int(drawn.sum()), 0, rows_in_matching_leaves(first[drawn], second[drawn])
 
     joined = Forest.concatenate(trees)
     if not np.isfinite(joined.leaf_values).all():

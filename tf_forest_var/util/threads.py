@@ -5,16 +5,12 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 import tensorflow as tf
 import threadpoolctl
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def threaded_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def threaded_map[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     threads = tf.config.threading.get_intra_op_parallelism_threads() or len(os.sched_getaffinity(0))
     pool = concurrent.futures.ThreadPoolExecutor(max(threads, 1))
     try:

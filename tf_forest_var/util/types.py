@@ -1,7 +1,7 @@
 """Names for the kinds of value that users pass."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,13 @@ import scipy.sparse
 import tensorflow as tf
 
 # One feature, the targets or the weights: anything with a value or a vector for each row.
-Values: TypeAlias = np.ndarray | Sequence | pd.Series | pd.DataFrame | tf.Tensor
+type Values = np.ndarray | Sequence | pd.Series | pd.DataFrame | tf.Tensor
 # Arrow tables and Polars frames are taken too.
-Features: TypeAlias = Values | Mapping[str, Values] | scipy.sparse.sparray
-Examples: TypeAlias = Features | tf.data.Dataset
+type Features = Values | Mapping[str, Values] | scipy.sparse.sparray
+type Examples = Features | tf.data.Dataset
 # Values once they are known to be rectangular.
-Array: TypeAlias = np.ndarray | tf.Tensor
-Verbose: TypeAlias = Literal["auto", 0, 1, 2]
+type Array = np.ndarray | tf.Tensor
+type Verbose = Literal["auto", 0, 1, 2]
 
 
 def is_tensor(values: object) -> bool:

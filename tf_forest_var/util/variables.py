@@ -2,7 +2,6 @@
 
 import concurrent.futures
 from collections.abc import Callable
-from typing import TypeVar
 
 import tensorflow as tf
 
@@ -10,10 +9,8 @@ from tf_forest_var import native
 from tf_forest_var.util import forks
 from tf_forest_var.util.types import Array
 
-T = TypeVar("T")
 
-
-def outside_any_scope(work: Callable[[], T]) -> T:
+def outside_any_scope[T](work: Callable[[], T]) -> T:
     """Runs eagerly and outside any distribution strategy, whose scopes are per thread.
 
     A strategy would mirror our variables, which needs their shapes to be fixed.

@@ -246,7 +246,7 @@ def test_custom_losses_in_each_calling_convention(loss):
 
 
 def copied(varying=0, blur=0.0, copies=4, columns=5):
-    (x, y), rng = smooth(500), np.random.default_rng(1)
+    (x, y), rng = smooth(500, 2), np.random.default_rng(1)
     x, y = np.tile(x, (copies, 1)), np.tile(y, copies) + blur * rng.normal(size=500 * copies)
     x[:, 5 - varying :] = rng.integers(0, 3 if copies == 2 else 1000, (len(y), varying)) / 1000
     more = np.tile(rng.integers(2, size=(500, columns - 5)), (copies, 1))

@@ -256,7 +256,8 @@ def test_groups_make_intervals_hold_for_new_sites(each, method):
     model, sites = grown_forest(*train, n_estimators=200 // each), np.repeat(np.arange(1000), each)
     assert coverage(calibrated(model, train), *new) < 0.85
     check(calibrated(model, train, groups=[f"site {k}" for k in sites]), method, new)
-    check(calibrated(model, train, visits(1000, each, 2), groups=sites), "held out", new)
+    held_out = visits(3000, each, 2)
+    check(calibrated(model, train, held_out, groups=np.repeat(range(3000), each)), "held out", new)
 
 
 def test_a_few_large_groups_count_as_few_rows():

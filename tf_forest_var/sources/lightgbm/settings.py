@@ -29,7 +29,7 @@ _FLAGS = """
 def parameters_of(model: ModelText) -> dict[str, object]:
     if given := model.parameters:
         flags = {k: given[k] == "1" for k in _FLAGS.split() if k in given}
-        return {k: given[k] for k in _VALUES.split() if given.get(k)} | flags
+        return {**{k: given[k] for k in _VALUES.split() if given.get(k)}, **flags}
     # Files before release 2.2 have none.
     return {
         "objective": model.objective,

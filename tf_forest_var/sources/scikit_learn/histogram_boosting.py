@@ -93,7 +93,9 @@ class _Source(BoosterSource):
         self._model = model
 
     def arranged(self, table: Table) -> Table:
-        return super().arranged(table.toarray() if scipy.sparse.issparse(table) else table)
+        return super().arranged(
+            table.toarray() if isinstance(table, scipy.sparse.csr_matrix) else table
+        )
 
     def predict(self, table: Table) -> np.ndarray:
         return self._model.predict(table)

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import scipy.special
@@ -116,7 +117,8 @@ class Document:
             if "offsets" not in stored:
                 # UBJSON has signed integers only, so unsigned ones come as their bit patterns.
                 values, dtype = stored["values"], _INTEGER_TYPES[stored["type"]]
-                found[column] = np.array([int(v) % 2**64 for v in values], "u8").astype(dtype)
+                patterns = np.array([int(v) % 2**64 for v in values], "u8")
+                found[column] = cast(Sequence, patterns.astype(dtype))
                 continue
             text = np.asarray(stored["values"]).astype(np.uint8).tobytes()
             # Before release 3.4, XGBoost counts characters but stores bytes, which garbles them.

@@ -2,11 +2,10 @@
 
 import io
 import struct
-from typing import TypeAlias
 
 import numpy as np
 
-Value: TypeAlias = "dict[str, Value] | list[Value] | np.ndarray | str | float | None"
+type Value = "dict[str, Value] | list[Value] | np.ndarray | str | float | None"
 _NUMBERS = {
     marker.encode(): struct.Struct(f">{code}")
     for marker, code in zip("iUIlLdD", "bBhiqfd", strict=True)

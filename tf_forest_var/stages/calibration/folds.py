@@ -3,14 +3,14 @@
 import numbers
 import warnings
 from collections.abc import Iterable
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.util import checks, randomness
 
-Fold: TypeAlias = tuple[np.ndarray, np.ndarray]  # The rows to train on, and those to predict.
+type Fold = tuple[np.ndarray, np.ndarray]  # The rows to train on, and those to predict.
 DEFAULT_FOLDS = 5
 
 
@@ -18,7 +18,7 @@ class Splitter(Protocol):
     def split(self, x: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> Iterable[Fold]: ...
 
 
-Folds: TypeAlias = int | Splitter | Iterable[Fold]
+type Folds = int | Splitter | Iterable[Fold]
 
 
 def random_folds(count: int, rows: int, groups: np.ndarray | None) -> list[Fold]:

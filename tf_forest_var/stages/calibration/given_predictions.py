@@ -1,4 +1,4 @@
-"""Residuals from the user's own out-of-fold predictions, whose word stands until it is disproved."""
+"""Residuals from the user's own out-of-fold predictions, which are believed until disproved."""
 
 import numpy as np
 import tensorflow as tf
@@ -69,7 +69,7 @@ def _check(
             "predictions are the model's own. They must come from models that never saw each row, "
             "as cross_val_predict's do. If this model never saw x, pass held_out=True instead."
         )
-    is_close = np.any(_fit_as_closely(y, given, own) | (error <= rounding))
+    is_close = bool(np.any(_fit_as_closely(y, given, own) | (error <= rounding)))
     is_shifted = np.any(abs((given - own).mean(axis=0)) > 0.5 * y.std(axis=0) + rounding)
     is_astray = is_shifted or np.any(error > 1.15 * spread)
     # Plain folds put a row's copies or its group among the training rows.
@@ -83,7 +83,7 @@ def _check(
         some = None
     if some is not None:
         y, given = rows.y[some], all_given[some]
-        is_too_good = np.any(_misses_more(y, honest, given, _MATERIAL))
+        is_too_good = bool(np.any(_misses_more(y, honest, given, _MATERIAL)))
         is_too_bad = is_astray and np.any(_misses_more(y, given, honest, 0.3))
         reference = f"refits of the model by {_size(y - honest).mean():.4g}"
     else:

@@ -19,7 +19,7 @@ from tf_forest_var.util import randomness
 
 _PROBES = 2000
 _FOLDS_TO_COMPARE = 3
-_MOST_REFITS = 4  # A random model can lie far from one or two by chance.
+_MOST_REFITS = 8  # A random model can lie far from a few by chance.
 # Distances between random models vary by about a tenth, and so do those between folds.
 _MARGIN = 1.2
 _DEVIATIONS = 3
@@ -35,7 +35,8 @@ class Likeness:
 
     def __init__(self, refit: Refitter, folds: list[Fold]) -> None:
         self._refit, rows, rng = refit, refit.rows, randomness.generator()
-        self._compared, common = [], rows.counted
+        self._compared: list[int] = []
+        common = rows.counted
         for fold in np.argsort([-len(train) for train, _ in folds], kind="stable"):
             shared = np.intersect1d(common, folds[fold][0])
             if len(self._compared) < _FOLDS_TO_COMPARE and 5 * len(shared) >= len(common):
@@ -97,8 +98,8 @@ class Likeness:
         else:
             causes = f"Either x is not the model's training set, {causes}"
         return ValueError(
-            f"Cross-validation needs refits that are like the model, but a refit on x and y differs "
-            f"from it by {found[worst]:.3g} on average, and from other refits by {usual[worst]:.3g}. "
-            f"{causes} {self._refit.source.settings_advice}, or pass held_out=True with rows that "
-            "the model never saw."
+            "Cross-validation needs refits that are like the model, but a refit on x and y differs "
+            f"from it by {found[worst]:.3g} on average, and from other refits by "
+            f"{usual[worst]:.3g}. {causes} {self._refit.source.settings_advice}, or pass "
+            "held_out=True with rows that the model never saw."
         )

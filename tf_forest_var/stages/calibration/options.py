@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from tf_forest_var.util import checks
 from tf_forest_var.util.progress import check_verbose
 from tf_forest_var.util.types import Values, Verbose
 
-Limit: TypeAlias = float | Sequence[float] | None  # One for all targets, or one for each.
-Bounds: TypeAlias = Literal["auto"] | tuple[Limit, Limit] | None
+type Limit = float | Sequence[float] | None  # One for all targets, or one for each.
+type Bounds = Literal["auto"] | tuple[Limit, Limit] | None
 MAX_QUANTILES = 999
 
 

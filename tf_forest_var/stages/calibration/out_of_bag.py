@@ -37,7 +37,7 @@ def has_enough_trees(bags: Bags, groups: np.ndarray | None) -> bool:
     trees = len(bags.draws)
     alone, in_group = (_is_out(bags.draws, g).sum(axis=0) for g in (None, groups))
     if groups is None:
-        return trees > 1 and np.mean(alone >= 2) >= 0.5
+        return bool(trees > 1 and np.mean(alone >= 2) >= 0.5)
     return bool(np.mean(in_group >= np.clip(alone.mean() / 2, 2, 8)) >= 0.9)
 
 

@@ -49,7 +49,7 @@ class Overlap:
         explained = max(_USUAL_REPEATS, np.mean(-np.expm1(-twins)) + 0.2)
         return cls(
             len(rows) == count and np.array_equal(grid.sketch(rows), seen),
-            min(shares) > 0.9,
+            bool(min(shares) > 0.9),
             _is_beyond_chance(found, seen, passes, explained),
             _is_beyond_chance(sketch.of_features(found), sketch.of_features(seen), passes, 1),
             np.isin(all_hashes, seen) & (twins < 0.05),

@@ -66,7 +66,7 @@ class Calibrated(NamedTuple):
         return map_row_blocks(of_block, [*self[:3], *by_row], _BLOCK_ROWS)
 
 
-def _traced(work: Callable[..., T], targets: int, *more: list[int | None]) -> Callable[..., T]:
+def _traced[T](work: Callable[..., T], targets: int, *more: list[int | None]) -> Callable[..., T]:
     """Run eagerly, these dozens of small ops would take longer than the walk."""
     shape = [None] if targets == 1 else [None, targets]
     shapes = (shape, shape, [None, CALIBRATED.extras.width(targets)], [targets, None], *more)

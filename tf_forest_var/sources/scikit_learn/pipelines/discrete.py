@@ -33,7 +33,7 @@ def _origins(step: base.BaseEstimator) -> tuple[np.ndarray, list[str]]:
 
 
 def _tabulated(
-    step: base.BaseEstimator, cases: Sequence[Sequence], needs: Needs
+    step: base.BaseEstimator, cases: Sequence[Sequence | np.ndarray], needs: Needs
 ) -> list[list[tuple[int, np.ndarray]]]:
     """For each input column, the needs that it feeds, with their values for each of its cases.
 
@@ -46,10 +46,10 @@ def _tabulated(
     found: list[list[tuple[int, np.ndarray]]] = [[] for _ in cases]
     for key, function in needs:
         if key >= 0:
-            stored, cells = slice(*outputs.indptr[function.column :][:2]), np.zeros(len(rows))
-            cells[outputs.indices[stored]] = outputs.data[stored]
+            stored, dense = slice(*outputs.indptr[function.column :][:2]), np.zeros(len(rows))
+            dense[outputs.indices[stored]] = outputs.data[stored]
             column = origins[function.column]
-            found[column].append((key, as_steps(function)(cells[: len(cases[column])])))
+            found[column].append((key, as_steps(function)(dense[: len(cases[column])])))
     return found
 
 

@@ -1,6 +1,6 @@
 """Carries what the trees need back through each kind of step, to the step's own input."""
 
-from typing import NoReturn, TypeAlias
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from tf_forest_var.sources.scikit_learn.pipelines import discrete, monotone
 from tf_forest_var.sources.scikit_learn.pipelines.needs import UNUSED, Needs, constant, moved
 from tf_forest_var.sources.scikit_learn.unwrapping import thawed
 
-Step: TypeAlias = base.BaseEstimator  # Or "passthrough", "drop" or None.
+type Step = base.BaseEstimator  # Or "passthrough", "drop" or None.
 _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
 
 

@@ -5,7 +5,6 @@ Folding starts at the trees, and carries these functions back through one step a
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -32,9 +31,9 @@ class Lookup:
         return np.array([known.get(word_of(cell), self.other) for cell in cells], np.float32)
 
 
-Function: TypeAlias = Steps | Lookup
+type Function = Steps | Lookup
 # By the trees' column. The key of a column that only refitting reads is negative.
-Needs: TypeAlias = list[tuple[int, Function]]
+type Needs = list[tuple[int, Function]]
 UNUSED = -1
 
 

@@ -27,7 +27,8 @@ class Probe(NamedTuple):
         values = {key: as_steps(f)(self.of_absent[f.column]) for key, f in of_trees if key >= 0}
         cell = ABSENT_CELL, float(above(ABSENT_CELL))
         return [
-            (key, as_steps(f).with_range(*cell, values[key]) if key >= 0 else f) for key, f in needs
+            (key, as_steps(f).with_range(*cell, float(values[key])) if key >= 0 else f)
+            for key, f in needs
         ]
 
 
