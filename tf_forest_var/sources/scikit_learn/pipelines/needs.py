@@ -42,19 +42,20 @@ def constant(column: int, value: float = 0, missing: float = 0) -> Steps:
 
 
 def of_categories(lookup: Lookup) -> Function:
-    """Numbers are read as such, unless None must be told from NaN among them."""
+    """Numbers are read as such, unless None may have to be told from NaN among them."""
     plain = [float(c) if isinstance(c, bool | np.bool_) else c for c in lookup.categories]
-    if not are_numbers(plain) or (lookup.none is not None and lookup.knows_nan):
+    if not are_numbers(plain) or lookup.none is not None:
         return lookup
-    return as_steps(dataclasses.replace(_settled(lookup), categories=plain))
+    return as_steps(dataclasses.replace(lookup, categories=plain))
 
 
-def _settled(lookup: Lookup) -> Lookup:
+def _settled(lookup: Lookup) -> Function:
     """A pipeline that knows one kind of empty cell gets that kind for any."""
     if lookup.none is None:
         return lookup
     if not lookup.knows_nan:
-        return dataclasses.replace(lookup, missing=lookup.none)
+        settled = dataclasses.replace(lookup, missing=lookup.none)
+        return as_steps(settled) if are_numbers(lookup.categories) else settled
     values = np.append(lookup.values, np.float32(lookup.none))
     categories = [*lookup.categories, NONE_CATEGORY]
     return dataclasses.replace(lookup, categories=categories, values=values)
