@@ -63,7 +63,9 @@ class Trainer(Source):
         return values
 
     def predict(self, table: Table) -> np.ndarray:
-        spec, data = self._model.data_spec(), {}
+        spec, missing = self._model.data_spec(), np.full(len(table), -1, np.int32)
+        # YDF fails where such a column is absent, as the label of another task is.
+        data = {c.name: missing for c in spec.columns if c.categorical.is_already_integerized}
         for place, index in enumerate(self._spec_columns):
             values, column = self._column(table, place), spec.columns[index]
             categories = self.schema.column_categories[place]
