@@ -1,10 +1,11 @@
-# The same sources and flags as setup.py. docs/bazel.md explains the targets.
+# The same sources and flags as cc/extensions.py. docs/bazel.md explains the targets.
 
 COPTS = [
     "-std=c++17",
     "-O3",
     "-fexceptions",
     "-ffp-contract=off",  # Oblique splits must round as the source library does.
+    "-fno-math-errno",
     "-fvisibility=hidden",
     "-pthread",
 ]
@@ -13,7 +14,7 @@ FRAMEWORK = "libtensorflow_framework.so.2"
 
 CONTRACTS = ["cc/ops/contracts.cc"]
 
-# Where TensorFlow's C API and Eigen come from. A server's build points this at its own.
+# Where TensorFlow's C API comes from. A server's build points this at its own.
 label_flag(
     name = "tensorflow",
     build_setting_default = "@installed_tensorflow//:headers",
@@ -28,6 +29,25 @@ cc_library(
     copts = COPTS,
     linkopts = ["-pthread"],
     linkstatic = True,
+)
+
+# The walk behind the C API of cc/api/forest_var.h, which needs no TensorFlow either.
+cc_library(
+    name = "c_api",
+    srcs = glob(["cc/api/*.cc"]) + ["cc/api/interpreter.h"],
+    hdrs = ["cc/api/forest_var.h"],
+    copts = COPTS,
+    linkstatic = True,
+    visibility = ["//visibility:public"],
+    deps = [":core"],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "_walk.so",
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = [":c_api"],
 )
 
 # Link this into a custom server. The ops register themselves and nothing calls them by name, so
@@ -83,7 +103,10 @@ cc_library(
     hdrs = glob(["cc/tests/*.h"]),
     copts = COPTS,
     linkstatic = True,
-    deps = [":core"],
+    deps = [
+        ":c_api",
+        ":core",
+    ],
 )
 
 cc_test(

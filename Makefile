@@ -6,18 +6,21 @@ TFDF := .venvs/tfdf
 # The newest Pythons that TensorFlow and TF-DF have builds for. The second is the oldest supported.
 CURRENT_PYTHON := .venvs/python-$(shell cat .python-version)
 TFDF_PYTHON := .venvs/python-3.12
+# The predictor needs neither, and is tested on the newest Python of all.
+NEWEST_PYTHON := .venvs/python-3.15
 TOOLCHAIN := .venvs/toolchain
 MACHINE := $(shell uname -m)
 OLD_GLIBC := $(abspath $(TOOLCHAIN))/bin/$(MACHINE)-conda-linux-gnu
 UV := $(TOOLS)/bin/uv
 PACKAGE := setup.py pyproject.toml MANIFEST.in \
-	$(shell find tf_forest_var -name '*.py') $(wildcard cc/core/* cc/ops/* cc/kernels/*)
+	cc/extensions.py \
+	$(shell find forest_var tf_forest_var -name '*.py') $(wildcard $(addprefix cc/,api/* core/* ops/* kernels/*))
 NATIVE_CODE = $(shell find cc tests benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 # Otherwise every new process may compile all of TensorFlow again.
 export UV_COMPILE_BYTECODE ?= 1
 
-.PHONY: demo test test-current test-tfdf test-oldest test-install fuzz pictures lint format wheel clean
+.PHONY: demo test test-current test-tfdf test-oldest test-install test-spark fuzz pictures lint format wheel clean
 .DELETE_ON_ERROR:
 
 demo: $(CURRENT)/.installed
@@ -42,8 +45,14 @@ test-oldest: $(CURRENT)/.installed $(TFDF_PYTHON)/.installed
 	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
 		.venvs/oldest/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
 
-test-install: $(CURRENT)/.installed
-	TFV_UV=$(abspath $(UV)) $(CURRENT)/bin/pytest -q -p no:cacheprovider tests/install
+test-install: $(CURRENT)/.installed $(NEWEST_PYTHON)/.installed
+	TFV_UV=$(abspath $(UV)) TFV_NEWEST_PYTHON=$(abspath $(NEWEST_PYTHON))/bin/python \
+		$(CURRENT)/bin/pytest -q -p no:cacheprovider tests/install
+
+# Needs Java 17 or later.
+test-spark: $(CURRENT)/.installed
+	$(UV) pip install --quiet --python $(CURRENT) --group spark
+	$(CURRENT)/bin/pytest -q -p no:cacheprovider tests/predictor/test_examples_of_workers.py -k spark
 
 fuzz: fuzz-ops $(CURRENT)/.installed
 	TFV_FUZZ_ROUNDS=20000 $(CURRENT)/bin/pytest -q -p no:cacheprovider \
@@ -82,7 +91,7 @@ $(TOOLCHAIN)/.installed: cc/conda_packages.py | $(TOOLS)/.installed
 	$(TOOLS)/bin/python $< $(abspath $(@D)) 'gxx_impl_{platform} 13.*' 'sysroot_{platform} 2.17.*'
 	touch $@
 
-$(addsuffix /.installed,$(CURRENT_PYTHON) $(TFDF_PYTHON)): .venvs/python-%/.installed: \
+$(addsuffix /.installed,$(CURRENT_PYTHON) $(TFDF_PYTHON) $(NEWEST_PYTHON)): .venvs/python-%/.installed: \
 		cc/conda_packages.py | $(TOOLS)/.installed
 	$(TOOLS)/bin/python $< $(abspath $(@D)) 'python $*.*' python-gil
 	touch $@

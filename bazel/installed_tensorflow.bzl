@@ -5,14 +5,12 @@ import importlib.util
 print(importlib.util.find_spec("tensorflow").submodule_search_locations[0])
 """
 
-# Only what the C API and Eigen's thread pool include: the sandbox links every listed file.
+# Only what the C API includes: the sandbox links every listed file.
 _BUILD = """
 cc_library(
     name = "headers",
     hdrs = glob(
         [
-            "include/Eigen/**",
-            "include/unsupported/Eigen/**",
             "include/tensorflow/c/**/*.h",
             "include/tensorflow/core/common_runtime/next_pluggable_device/c/*.h",
             "include/tensorflow/core/platform/*.h",

@@ -3,6 +3,8 @@ BENCH := .venvs/bench/bin/python
 
 # About half an hour. Nothing else should run meanwhile.
 bench: .venvs/bench/.installed $(TFDF)/.installed
+	$(BENCH) benchmarks/predictor.py
+	$(BENCH) benchmarks/predictor.py --threads 1
 	$(BENCH) benchmarks/predict.py
 	$(BENCH) benchmarks/predict.py --threads 1 --only depth
 	$(BENCH) benchmarks/booster_speed.py

@@ -1,7 +1,6 @@
 """One forest through each interface and container that users call it with."""
 
 import concurrent.futures
-import itertools
 import tempfile
 
 import keras
@@ -10,7 +9,7 @@ import peers
 import tensorflow as tf
 from forests import SHAPES, STANDARD, as_frame
 from predict import adapted
-from timing import duration, header, options, race, ratios, row
+from timing import cycling, duration, header, options, race, ratios, row
 
 import tf_forest_var as tfv
 
@@ -103,11 +102,6 @@ def latency(threads):
                 for key in ("function", "saved")
             ]
             row(name, rows, *cells[0], *cells[1], duration(times["ONNX"]))
-
-
-def cycling(call, batches):
-    batches = itertools.cycle(batches)
-    return lambda: call(next(batches))
 
 
 if __name__ == "__main__":

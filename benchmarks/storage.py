@@ -66,9 +66,9 @@ def run(name, threads, folder):
     inputs = keras.Input([shape.features])
     steps.append(measured(lambda: keras.Model(inputs, layer(inputs)).save(file))[1:])
     steps.append(measured(lambda: tfv.export(layer, folder / "1"))[1:])
-    ensemble = layer.estimator.engine.trees
+    ensemble = layer.estimator.context.engine.trees
     arrays = [
-        *layer.estimator.state.current().values(),
+        *layer.estimator.state.model.arrays().values(),
         ensemble.leaf_values,
         ensemble.packed.words,
     ]

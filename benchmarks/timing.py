@@ -1,6 +1,7 @@
 """Times contenders side by side, and prints Markdown tables."""
 
 import argparse
+import itertools
 import os
 import statistics
 import time
@@ -56,3 +57,8 @@ def header(*titles):
     print()
     row(*titles)
     row(*["---"] * len(titles))
+
+
+def cycling(call, batches):
+    batches = itertools.cycle(batches)
+    return lambda: call(next(batches))

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from walkers import assert_routes_like
+from walkers import assert_routes_like, walker_and_encoder
 
 import tf_forest_var as tfv
 
@@ -93,8 +93,8 @@ def xgboost_leaves(booster, nodes):
 
 def mean(model, x, **settings):
     """The layer's `mean`, without `adapt`."""
-    engine = tfv.ForestVariance(model, **settings).estimator.engine
-    return engine.predict(engine.encoder(x)).squeeze()
+    walker, encode = walker_and_encoder(model, **settings)
+    return walker.predict(encode(x)).squeeze()
 
 
 def assert_predicts_like(model, x, leaves, predictions, rtol):

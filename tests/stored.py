@@ -1,6 +1,6 @@
 """Opens and reseals the state in a layer's config, so that tests can damage it."""
 
-from tf_forest_var.model.compression import compress, decompress, from_text, to_text
+from forest_var.storage.compression import compress, decompress, from_text, to_text
 
 
 def arrays_of(config):

@@ -17,8 +17,8 @@ from sklearn.ensemble import RandomForestRegressor
 from tensorflow.python.framework import config, kernels
 
 import tf_forest_var as tfv
-from tf_forest_var import gpu_library, native
-from tf_forest_var.util import variables
+from tf_forest_var.graphs import variables
+from tf_forest_var.wrappers import gpu_library, native
 
 GPU = "GPU:0"
 HAS_GPU = bool(tf.config.list_physical_devices("GPU"))

@@ -40,7 +40,9 @@ def test_gives_deviations_intervals_and_quantiles_after_a_pickle():
 
 def test_works_in_searches_with_weights_and_groups():
     x, y = pipelines.houses(300)
-    model = tfv.UncertaintyRegressor(pipelines.usual(ensemble.RandomForestRegressor(20)), random_state=0)
+    model = tfv.UncertaintyRegressor(
+        pipelines.usual(ensemble.RandomForestRegressor(20)), random_state=0
+    )
     assert model_selection.cross_val_score(model, x, y, cv=2).mean() > 0.2
     grid = {"estimator__randomforestregressor__max_depth": [1, 9]}
     best = model_selection.GridSearchCV(model, grid, cv=2).fit(x, y).best_estimator_

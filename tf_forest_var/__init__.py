@@ -1,9 +1,9 @@
 """Exact variances and calibrated prediction intervals for trained forests and boosters."""
 
 import importlib
-import importlib.metadata
 from typing import TYPE_CHECKING
 
+import forest_var
 from tf_forest_var import ops
 from tf_forest_var.layers import ForestVariance, LeafVariance
 from tf_forest_var.loading import load
@@ -15,7 +15,7 @@ from tf_forest_var.serving import export
 if TYPE_CHECKING:
     from tf_forest_var.regressor import UncertaintyRegressor as UncertaintyRegressor
 
-__version__ = importlib.metadata.version("tf-forest-var")
+__version__ = forest_var.__version__
 __all__ = [
     "ForestVariance",
     "LeafVariance",

@@ -3,14 +3,8 @@
 import importlib
 import os
 
-from tf_forest_var.keras_layers import files
+from forest_var.storage import files
 from tf_forest_var.keras_layers.base import VarianceLayer
-
-_CLASSES = [
-    f"tf_forest_var.{module}.{name}"
-    for module in ("layers", "tf_keras")
-    for name in ("ForestVariance", "LeafVariance")
-]
 
 
 def load(path: str | os.PathLike) -> VarianceLayer:
@@ -25,8 +19,6 @@ def load(path: str | os.PathLike) -> VarianceLayer:
     Example:
         >>> tfv.load("price.tfv").predict(houses)
     """
-    config, stored = files.read(path)
-    if config.get("class") not in _CLASSES or not isinstance(config.get("arguments"), dict):
-        raise ValueError(f"path {os.fspath(path)!r} holds no layer, but {config.get('class')!r}.")
-    module, _, name = config["class"].rpartition(".")
-    return getattr(importlib.import_module(module), name).from_stored(config["arguments"], stored)
+    saved = files.read(path)
+    kind = getattr(importlib.import_module(saved.module), files.class_name(saved.model))
+    return kind.from_model(saved.arguments, saved.model)

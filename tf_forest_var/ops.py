@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_forest_var import native
-from tf_forest_var.core import limits
-from tf_forest_var.util import forks
-from tf_forest_var.util.types import Values
+from forest_var import limits
+from forest_var.types import Values
+from tf_forest_var.wrappers import forks, native
 
 
 class LeafMoments(NamedTuple):
@@ -51,6 +50,7 @@ def _floats(name: str, value: Values) -> tf.Tensor:
     return tensor[:, None] if tensor.shape.rank == 1 else tensor
 
 
+@tf.autograph.experimental.do_not_convert
 def leaf_moments(
     leaf_ids: Values, y: Values, num_leaves: Values, weights: Values | None = None
 ) -> LeafMoments:

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from forest_var import Predictor
+from forest_var.types import Features, Values
 from tf_forest_var.data.rows import Labelled
+from tf_forest_var.fitting.calibrate import TooFewRows
+from tf_forest_var.fitting.options import Bounds, Options
+from tf_forest_var.fitting.residuals.folds import Folds
 from tf_forest_var.layers import ForestVariance
-from tf_forest_var.stages.calibration.folds import Folds
-from tf_forest_var.stages.calibration.options import Bounds, Options
-from tf_forest_var.stages.calibration.procedure import TooFewRows
-from tf_forest_var.util import checks
 from tf_forest_var.util.extras import import_extra
-from tf_forest_var.util.types import Features, Values, Verbose
+from tf_forest_var.util.progress import Verbose
 
 import_extra("sklearn", "sklearn")
 
@@ -100,9 +101,8 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
             self.coverage, False, self.cv, groups, None, self.bounds, None, self.verbose
         )
         try:
-            with checks.value_errors():
-                layer.estimator.adapt(examples, {}, self.verbose)
-                layer.estimator.calibrate(examples, options)
+            layer.estimator.adapt(examples, {}, self.verbose)
+            layer.estimator.calibrate(examples, options)
         except TooFewRows as error:
             warnings.warn(f"The model will have no error bars. {error}", stacklevel=2)
         self.estimator_, self.layer_ = estimator, layer
@@ -116,11 +116,11 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
     def feature_names_in_(self) -> np.ndarray:
         return self.estimator_.feature_names_in_
 
-    def _calibrated(self) -> ForestVariance:
+    def _predictor(self) -> Predictor:
         check_is_fitted(self)
         if self.layer_.calibration is None:
             raise ValueError(f"The model was fitted on too few rows for coverage={self.coverage}.")
-        return self.layer_
+        return self.layer_.predictor
 
     def predict(
         self, X: Features, return_std: bool = False
@@ -133,18 +133,18 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
         mean = self.estimator_.predict(X)
         if not return_std:
             return mean
-        outputs = self._calibrated()(X, keys="calibrated_mean calibrated_variance")
-        centre, variance = (np.reshape(values, mean.shape) for values in outputs.values())
+        outputs, keys = self._predictor()(X), ("calibrated_mean", "calibrated_variance")
+        centre, variance = (outputs[key].reshape(mean.shape) for key in keys)
         return mean, np.sqrt(variance + (centre - mean) ** 2)
 
     def predict_interval(self, X: Features, coverage: float | None = None) -> np.ndarray:
         """The prediction interval, as `[rows, 2]`. Several targets add a last axis."""
         level = self.coverage if coverage is None else coverage
-        return np.stack(self._calibrated().distribution(X).interval(level), axis=1)
+        return np.stack(self._predictor().distribution(X).interval(level), axis=1)
 
     def predict_quantiles(self, X: Features, levels: float | Sequence[float]) -> np.ndarray:
         """The quantiles of y, as `[rows, levels]`, or `[rows]` for a single number."""
-        return self._calibrated().distribution(X).quantile(levels).numpy()
+        return self._predictor().distribution(X).quantile(levels)
 
     def __sklearn_tags__(self) -> "Tags":
         tags, inner = super().__sklearn_tags__(), utils.get_tags(self.estimator)

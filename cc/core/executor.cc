@@ -9,6 +9,8 @@
 #include <mutex>
 #include <vector>
 
+#include "cc/core/fork_local.h"
+
 namespace tfv {
 namespace {
 
@@ -59,11 +61,6 @@ class Batch {
 // that begins meanwhile, as the next call of a serving loop does.
 class Newest {
  public:
-  static Newest& Get() {
-    static auto* const newest = new Newest;
-    return *newest;
-  }
-
   uint64_t Set(std::shared_ptr<Batch> batch) {
     const std::lock_guard<std::mutex> lock(mutex_);
     batch_ = std::move(batch);
@@ -105,12 +102,12 @@ int Executor::ThreadsFor(int64_t rows, int64_t trees) const {
 void Executor::Run(int count, const std::function<void(int)>& task) const {
   if (count == 1) return task(0);
   const auto batch = std::make_shared<Batch>(count, task);
-  const uint64_t number = threads > 1 ? Newest::Get().Set(batch) : 0;
+  const uint64_t number = threads > 1 ? ForkLocal<Newest>::Get().Set(batch) : 0;
   try {
     for (int helper = 1; helper < std::min(count, threads); ++helper) {
       schedule([batch, number] {
         batch->Work();
-        Newest::Get().HelpWithThoseAfter(number);
+        ForkLocal<Newest>::Get().HelpWithThoseAfter(number);
       });
     }
   } catch (const std::exception&) {

@@ -18,13 +18,16 @@ struct ForestHeader {
 
 constexpr int64_t kHeaderWords = sizeof(ForestHeader) / sizeof(uint32_t);
 
+struct SharedTests;
+
 struct Forest {
   ForestHeader size;
-  const uint32_t* nodes;         // [nodes, node_words]
-  const uint32_t* roots;         // [trees]
-  const uint32_t* leaf_offsets;  // [trees + 1]
-  const uint32_t* slot_columns;  // [slots]
-  const uint32_t* pool;          // [pool_words]
+  const uint32_t* nodes;                      // [nodes, node_words]
+  const uint32_t* roots;                      // [trees]
+  const uint32_t* leaf_offsets;               // [trees + 1]
+  const uint32_t* slot_columns;               // [slots]
+  const uint32_t* pool;                       // [pool_words]
+  const SharedTests* shared_tests = nullptr;  // Where the caller has kept them from earlier.
 };
 
 // `U` is uint32_t or a vector of them.

@@ -25,7 +25,9 @@ class BitWalk {
   static constexpr int kFewestRows = 1024;
 
   BitWalk(const Forest& forest, int max_rows)
-      : shared_(max_rows >= kFewestRows ? SharedTests::Of(forest) : SharedTests{}) {
+      : own_(max_rows >= kFewestRows && !forest.shared_tests ? SharedTests::Of(forest)
+                                                             : SharedTests{}),
+        shared_(forest.shared_tests && 4 * max_rows >= kTileRows ? *forest.shared_tests : own_) {
     const size_t tiles = (max_rows + kTileRows - 1) / kTileRows;
     if (suits()) memory_.reset(new Rows[SharedTests::kPlaces + shared_.tests.size() * tiles]);
   }
@@ -145,7 +147,8 @@ class BitWalk {
     }
   }
 
-  const SharedTests shared_;
+  const SharedTests own_;
+  const SharedTests& shared_;
   std::unique_ptr<Rows[]> memory_;  // The rows that reach each place, then those of the tests.
   int tiles_ = 0;
 };

@@ -58,7 +58,7 @@ def main() -> None:
         sys.exit(f"{package} has no _cpu_ops.so. Install the package first.")
     installed_folder("tensorflow")
 
-    naming = runpy.run_path(str(ROOT / "tf_forest_var/gpu_library.py"))
+    naming = runpy.run_path(str(ROOT / "tf_forest_var/wrappers/gpu_library.py"))
     with tempfile.TemporaryDirectory() as folder:
         library = compile_library(nvcc, Path(folder))
         for older in package.glob(naming["ANY_BUILD"]):

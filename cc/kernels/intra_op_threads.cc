@@ -1,20 +1,12 @@
 #include "cc/kernels/intra_op_threads.h"
 
-#include <sched.h>
-
-#include <algorithm>
 #include <cstdlib>
-#include <map>
-#include <mutex>
-#include <thread>
 
+#include "cc/core/thread_pool.h"
 #include "cc/ops/c_handles.h"
-#include "unsupported/Eigen/CXX11/ThreadPool"
 
 namespace tfv {
 namespace {
-
-constexpr int kMaxThreads = 1024;
 
 uint64_t ReadVarint(const uint8_t*& at, const uint8_t* end) {
   uint64_t value = 0;
@@ -49,36 +41,12 @@ int64_t ConfiguredThreads(TF_OpKernelContext* context) {
   return 0;
 }
 
-int NumThreads(TF_OpKernelContext* context) {
-  int64_t threads = IsFoldingConstants(context) ? 0 : ConfiguredThreads(context);
-  const char* from_environment = getenv("TF_NUM_INTRAOP_THREADS");
-  if (threads == 0 && from_environment) threads = atoi(from_environment);
-  if (threads == 0) {
-    cpu_set_t cpus;
-    const bool fits = sched_getaffinity(0, sizeof cpus, &cpus) == 0;
-    threads = fits ? CPU_COUNT(&cpus) : std::thread::hardware_concurrency();
-  }
-  return std::clamp<int64_t>(threads, 1, kMaxThreads);
-}
-
-// Pools are never destroyed: a kernel may still be running when the process exits.
-Eigen::ThreadPool* PoolOf(int helpers) {
-  static std::mutex mutex;
-  static auto* const pools = new std::map<int, Eigen::ThreadPool*>;
-  const std::lock_guard<std::mutex> lock(mutex);
-  Eigen::ThreadPool*& pool = (*pools)[helpers];
-  if (!pool) pool = new Eigen::ThreadPool(helpers);
-  return pool;
-}
-
 }  // namespace
 
 Executor IntraOpExecutor(TF_OpKernelContext* context) {
-  const int threads = NumThreads(context);
-  if (threads == 1) return {};
-  return {threads, [pool = PoolOf(threads - 1)](std::function<void()> work) {
-            pool->Schedule(std::move(work));
-          }};
+  const int64_t threads = IsFoldingConstants(context) ? 0 : ConfiguredThreads(context);
+  const char* from_environment = getenv("TF_NUM_INTRAOP_THREADS");
+  return PooledExecutor(threads == 0 && from_environment ? atoi(from_environment) : threads);
 }
 
 }  // namespace tfv

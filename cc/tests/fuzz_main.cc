@@ -1,4 +1,5 @@
-// Feeds damaged tensors to the ops and damaged forests to every walker. Build it with sanitizers.
+// Feeds damaged tensors to the ops and the C API, and damaged forests to every walker. Build it
+// with sanitizers.
 //
 //   fuzz_ops CASES [FIRST_SEED]
 //
@@ -12,6 +13,7 @@
 #include <new>
 #include <stdexcept>
 
+#include "cc/tests/api_call.h"
 #include "cc/tests/check.h"
 #include "cc/tests/damage.h"
 #include "cc/tests/helper_threads.h"
@@ -31,7 +33,7 @@ namespace {
 constexpr int kSecondsPerCase = 60;
 
 struct Tally {
-  long ran = 0, refused = 0, exhausted = 0, walked = 0;
+  long ran = 0, refused = 0, exhausted = 0, walked = 0, answered = 0;
 };
 
 ScenarioSpec DrawSpec(Random& random) {
@@ -69,6 +71,25 @@ void FuzzOp(const Scenario& scenario, Random& random, Tally& tally) {
   } catch (const std::bad_alloc&) {
     ++tally.exhausted;
   }
+}
+
+void FuzzApi(const Scenario& scenario, Random& random, Tally& tally) {
+  OpCall walk = scenario.CallOf(Op::kVariance), steps = scenario.CallOf(Op::kSteps);
+  const bool has_steps = random.OneIn(2);
+  if (!random.OneIn(4)) DamageCall(has_steps && random.OneIn(2) ? steps : walk, random);
+  std::vector<TfvInstruction> program = StoreSums(3);
+  for (int more = random.Below(6); more > 0; --more) {
+    const auto any = [&](int64_t end) {
+      return random.OneIn(30) ? static_cast<int64_t>(random.Bits()) : random.Below(end);
+    };
+    program.insert(
+        program.begin() + random.Below(program.size()),
+        {any(TFV_LOG1P + 2), any(4), any(4), any(3), any(4), BitCast<double>(random.Bits())});
+  }
+  const int64_t end_tree = random.Between(0, scenario.forest.trees + 1);
+  const ApiResult found =
+      ApiOutputs(walk, has_steps ? &steps : nullptr, end_tree, program, 3, random.Between(0, 3));
+  ++(found.status == TFV_OK ? tally.answered : tally.refused);
 }
 
 // The ops reach only the fastest walker, and never the plain walk that the GPU runs.
@@ -111,6 +132,7 @@ void FuzzCase(uint64_t seed, Tally& tally) {
   try {
     for (int call = 0; call < 4; ++call) FuzzOp(scenario, random, tally);
     FuzzWalkers(scenario, random, tally);
+    FuzzApi(scenario, random, tally);
   } catch (const Failure& failure) {
     fprintf(stderr, "%s\n", failure.message.c_str());
     abort();
@@ -133,8 +155,10 @@ int main(int argc, char** argv) {
   for (long i = 0; i < cases; ++i) FuzzCase(first_seed + i, tally);
   printf("Damaged calls: %ld ran, %ld refused, %ld out of memory. Damaged forests walked: %ld.\n",
          tally.ran, tally.refused, tally.exhausted, tally.walked);
+  printf("Calls that the C API answered: %ld.\n", tally.answered);
   // Over many cases, a run in which the checks stop nearly everything has tested nothing.
-  const bool reached_the_core = cases < 100 || (tally.ran > cases && tally.walked > cases / 2);
+  const bool reached_the_core =
+      cases < 100 || (tally.ran > cases && tally.walked > cases / 2 && tally.answered > cases / 10);
   printf("%ld passed, %d failed\n", cases, !reached_the_core);
   return !reached_the_core;
 }

@@ -7,7 +7,7 @@ ARM_RUN ?= qemu-aarch64 -L /usr/aarch64-linux-gnu
 FUZZ_CASES ?= 100000
 FUZZ_SEED ?= 1000000
 
-CORE_SOURCES := $(wildcard cc/core/*.cc) cc/ops/contracts.cc
+CORE_SOURCES := $(wildcard cc/core/*.cc cc/api/*.cc) cc/ops/contracts.cc
 GLUE_SOURCES := $(filter-out $(CORE_SOURCES),$(wildcard cc/ops/*.cc cc/kernels/*.cc))
 SLOW_TESTS := $(wildcard cc/tests/*_slow_test.cc)
 QUICK_TESTS := $(filter-out $(SLOW_TESTS),$(wildcard cc/tests/*_test.cc))

@@ -8,7 +8,7 @@ from sklearn.tree import DecisionTreeRegressor
 from walkers import assert_routes_like
 
 import tf_forest_var as tfv
-from tf_forest_var.core import limits
+from forest_var import limits
 
 
 def test_a_chain_ten_thousand_deep():
@@ -50,7 +50,7 @@ def test_more_than_two_to_the_31_row_and_tree_pairs():
     model = samples.sklearn_forest(x[:40], x[:40, 0], n_estimators=2)
     model.estimators_ *= 1024
     layer = adapted(model, x, x[:, 0] + np.resize([1, 1, -1, -1], len(x)))
-    assert layer.estimator.state.current()["count"].sum() == 2048 * len(x) > 2**31
+    assert layer.estimator.state.model.arrays()["count"].sum() == 2048 * len(x) > 2**31
     np.testing.assert_allclose(layer(x)["variance"], 1, rtol=1e-9)
 
 

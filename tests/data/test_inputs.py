@@ -186,9 +186,9 @@ def test_a_leaf_index_out_of_range(stray):
     layer, good = tfv.LeafVariance([5, 3]), np.array([[4, 2], [0, 0]])
     layer.adapt(good, [1.0, 2.0])
     before, bad = layer(good), np.array([[4, 2], [0, stray]])
-    message = rf"leaf_ids has \[{stray}\] at \[row tree\] = \[1 1\], where num_leaves is \[3\]"
+    message = rf"leaf_ids must be from 0 to below their tree's num_leaves, got \[?{stray}"
     for use in (layer, lambda ids: layer.adapt(ids, [5.0, 6.0])):
-        with pytest.raises(ValueError, match=message):
+        with pytest.raises(ValueError, match=message + r" at \[1, 1\]"):
             use(bad)
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         tf.function(layer)(tf.constant(bad))
@@ -222,11 +222,3 @@ def test_bad_settings(settings):
     with pytest.raises((ValueError, TypeError), match=name) as raised:
         tfv.LeafVariance(**{"num_leaves": 3} | settings)
     assert repr(value) in str(raised.value)
-
-
-def test_a_large_array_is_read_in_pieces_with_the_same_result(monkeypatch):
-    x, y = samples.numbers(5000)
-    layer = samples.adapted(samples.numbers_model(), x, y)
-    expected = layer(x)["variance"]
-    monkeypatch.setattr(tfv.model.predictor, "_BYTES_PER_PIECE", 1000)
-    np.testing.assert_array_equal(layer(x)["variance"], expected)

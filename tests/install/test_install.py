@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -44,9 +45,31 @@ def test_runs_the_readme_example_and_names_missing_extras(origin, tmp_path):
     assert_prints_an_interval(run_python(EXAMPLE + MISSING_EXTRAS, python=python, cwd=tmp_path))
 
 
-def test_the_wheel_asks_no_more_of_a_system_than_tensorflows_own(tmp_path):
+def test_the_predictor_installs_and_answers_without_tensorflow(tmp_path):
+    python = os.environ.get("TFV_NEWEST_PYTHON", sys.executable)
+    checkout = tmp_path / "checkout"
+    for name in ("cc", "forest_var", "predictor"):
+        shutil.copytree(ROOT / name, checkout / name, True, shutil.ignore_patterns("*.so", "build"))
+    subprocess.run([UV, "venv", "-q", "--seed", "--python", python, tmp_path / "env"], check=True)
+    subprocess.run(
+        [tmp_path / "env/bin/pip", "install", "-q", "./predictor"], cwd=checkout, check=True
+    )
+    shutil.rmtree(checkout)
+    saved = ROOT / "tests/fixtures/format_2/keras/matrix"
+    code = """
+import importlib.util, json, forest_var
+assert not importlib.util.find_spec("tensorflow") and not importlib.util.find_spec("scipy")
+expected = json.load(open(sys.argv[1] + "/expected.json"))
+found = forest_var.load(sys.argv[1] + "/layer.tfv")(*expected["inputs"].values())
+assert abs(found["upper"] / expected["outputs"]["upper"] - 1).max() < 1e-6
+"""
+    run_python(code, saved, python=tmp_path / "env/bin/python", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("name", ["tf_forest_var/_cpu_ops.so", "forest_var/_walk.so"])
+def test_the_wheel_asks_no_more_of_a_system_than_tensorflows_own(name, tmp_path):
     (wheel,) = ROOT.glob("dist/*manylinux2014*.whl")
-    library = zipfile.ZipFile(wheel).extract("tf_forest_var/_cpu_ops.so", tmp_path)
+    library = zipfile.ZipFile(wheel).extract(name, tmp_path)
     headers = subprocess.check_output(["objdump", "-p", library], text=True)
     versions = re.findall(r"GLIBC_2\.(\d+)", headers)
     assert max(map(int, versions)) <= 17 and "libstdc++" not in headers and "libgcc" not in headers

@@ -15,7 +15,7 @@ from processes import run_python, without
 from sklearn.ensemble import RandomForestRegressor
 
 import tf_forest_var as tfv
-from tf_forest_var.data import rows
+from forest_var.inputs import containers
 
 X, Y = pipelines.houses()
 
@@ -27,7 +27,7 @@ def layer():
 
 
 def test_predict_gives_a_table_with_the_inputs_index(monkeypatch):
-    monkeypatch.setattr(rows, "_VALUES_PER_BATCH", 900)
+    monkeypatch.setattr(containers, "_VALUES_PER_BATCH", 900)
     table, expected = layer().predict(X), layer()(X)
     assert table.index.equals(X.index)
     np.testing.assert_allclose(

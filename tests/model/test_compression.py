@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tf_forest_var.model.compression import compress, decompress
+from forest_var.storage.compression import compress, decompress
 
 
 @given(

@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import samples
-import tensorflow as tf
 from processes import TESTS
 
 import tf_forest_var as tfv
 from tf_forest_var.data.rows import Rows
-from tf_forest_var.model import distribute
-from tf_forest_var.stages.shard import Shard
+from tf_forest_var.fitting.shard import Shard
+from tf_forest_var.keras_layers import distribute
 
 EXAMPLE = Path(__file__).parents[2] / "examples/multi_worker.py"
 
@@ -91,14 +90,14 @@ def test_the_example_runs():
 
 
 def test_workers_with_the_same_few_distinct_rows_are_not_taken_for_one(monkeypatch):
-    engine = tfv.LeafVariance([2]).estimator.engine
+    context = tfv.LeafVariance([2]).estimator.context
 
     def message(ones):
         """Whichever of the two rows has the lower hash fills the whole sketch."""
         ids = (np.arange(60_000) < ones).astype(np.int32)[:, None]
-        shard = Shard.of(engine, Rows(tf.constant(ids), 1.0 * ids, None))
+        shard = Shard.of(context, Rows(ids, 1.0 * ids, None))
         return {
-            "forest": engine.fingerprint,
+            "forest": 7,
             "sketch": shard.sketch,
             "record": np.array(shard.record),
             **vars(shard.moments),
@@ -107,7 +106,7 @@ def test_workers_with_the_same_few_distinct_rows_are_not_taken_for_one(monkeypat
     messages = [message(30_000), message(30_100)]
     assert np.array_equal(*(each["sketch"] for each in messages))
     monkeypatch.setattr(distribute, "_exchange", lambda *_: messages)
-    assert distribute.combine(None, engine, Shard).record.rows == 120_000
+    assert distribute.combine(None, 7, Shard).record.rows == 120_000
     messages[1] = message(30_000)
     with pytest.raises(ValueError, match="same rows as another"):
-        distribute.combine(None, engine, Shard)
+        distribute.combine(None, 7, Shard)

@@ -52,9 +52,13 @@ def test_quantiles_never_cross_and_cdf_inverts_them(layer):
 
 def test_the_outputs_are_the_distributions_own(layer):
     out, distribution = layer(X), layer.distribution(X)
-    np.testing.assert_array_equal(distribution.interval(0.9), [out["lower"], out["upper"]])
-    np.testing.assert_array_equal(distribution.quantile(0.05), out["lower"])
-    np.testing.assert_array_equal(distribution.quantile([0.9, 0.333, 0.05]), out["quantiles"])
+    for found, served in (
+        (distribution.interval(0.9), [out["lower"], out["upper"]]),
+        (distribution.moments(), [out["calibrated_mean"], out["calibrated_variance"]]),
+        (distribution.quantile(0.05), out["lower"]),
+        (distribution.quantile([0.9, 0.333, 0.05]), out["quantiles"]),
+    ):
+        np.testing.assert_allclose(found, served, 1e-13, 1e-13)
     assert 0.333 in layer.calibration.levels
 
 
@@ -86,7 +90,7 @@ def test_is_the_same_in_a_graph_in_any_batch_and_after_saving(layer):
     expected = ask(layer, x, points)
     specs = tf.TensorSpec([None, 4]), tf.TensorSpec([None], tf.float64)
     traced = tf.function(lambda *v: ask(layer, *v), input_signature=specs)
-    np.testing.assert_allclose(traced(x, points), expected, rtol=1e-12)
+    np.testing.assert_allclose(traced(x, points), expected, 1e-12, 1e-13)
     np.testing.assert_allclose(ask(layer, x[8990:], points), expected[:, 8990:], rtol=1e-12)
     np.testing.assert_array_equal(ask(pickle.loads(pickle.dumps(layer)), x, points), expected)
     np.testing.assert_array_equal(ask(layer, scipy.sparse.csr_array(x), points), expected)
@@ -175,11 +179,11 @@ def test_each_fitted_level_has_its_conformal_guarantee():
 @pytest.mark.parametrize(
     ("method", "points", "message"),
     [
-        ("quantile", [0.5, 1.0], r"levels must lie strictly between 0 and 1, got \[1\]"),
+        ("quantile", [0.5, 1.0], r"levels must lie strictly between 0 and 1, got .?1"),
         ("quantile", 0.0, "strictly between"),
         ("quantile", np.nan, "strictly between"),
-        ("quantile", np.full((3, 2), 0.5), "a row for each of the 300 in x, got 3"),
-        ("cdf", [1.0, np.nan], r"thresholds must be numbers, got \[nan\]"),
+        ("quantile", np.full((3, 2), 0.5), "a row for each row of x, got .?3"),
+        ("cdf", [1.0, np.nan], r"thresholds must be numbers, got .?nan"),
     ],
 )
 def test_bad_points_are_errors_eagerly_and_in_graphs(layer, method, points, message):

@@ -11,14 +11,14 @@ from reference import assert_outputs_close, assert_outputs_equal
 from samples import adapted, numbers
 
 import tf_forest_var as tfv
-from tf_forest_var.data import rows as row_reading
+from forest_var.inputs import containers
 
 slices = tf.data.Dataset.from_tensor_slices
 
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(row_reading, "_VALUES_PER_BATCH", 400)
+    monkeypatch.setattr(containers, "_VALUES_PER_BATCH", 400)
 
 
 @pytest.mark.usefixtures("small_batches")
@@ -129,7 +129,7 @@ def test_a_bad_batch_or_ctrl_c_midway_changes_nothing(method):
 def test_ctrl_c_while_the_new_statistics_go_in_changes_nothing():
     x, y = numbers()
     layer = samples.with_every_output(samples.numbers_model(), x, y, in_bag=False)
-    before, variables = layer(x), layer.estimator.state.variables
+    before, variables = layer(x), layer.estimator.state.mirror.variables
     real = variables["mean"]
 
     class Interrupted:

@@ -56,5 +56,5 @@ outputs = layer(x)
 print(len(os.listdir("/proc/self/task")) - before, zlib.crc32(outputs["variance"].numpy()))
 """
     one, five = (list(map(int, run_python(code, threads).split()[-2:])) for threads in (1, 5))
-    assert five[0] - one[0] == 4
+    assert five[0] - one[0] == 2 * 4  # The ops and the C API each keep a pool.
     assert five[1] == one[1]

@@ -119,9 +119,9 @@ def test_holds_only_the_tables_that_it_serves(tmp_path):
     plain = type(layer).from_config(layer.get_config() | {"outputs": ["variance"]})
     tfv.export(plain, tmp_path / "1", native=True)
     stored = tf.train.list_variables(str(tmp_path / "1/variables/variables"))
-    engine = layer.estimator.engine
+    engine = layer.estimator.context.engine
     shapes = sorted((shape for _, shape in stored if shape), key=len)
-    assert shapes == [[len(engine.trees.packed.words)], [engine.num_leaves, 2]]
+    assert shapes == [[len(engine.trees.packed.words)], [engine.leaf_offsets[-1], 2]]
 
 
 def fields(message):

@@ -42,7 +42,7 @@ def test_a_changed_byte_gives_a_model_or_a_message(content, tmp_path):
             assert str(error).startswith(("model ", "The model's"))
         else:
             engine, source = context.engine, context.source
-            x = rng.integers(-1, 50, (40, engine.encoder.columns)).astype(source.schema.dtype)
+            x = rng.integers(-1, 50, (40, engine.schema.num_columns)).astype(source.schema.dtype)
             assert len(engine.predict(x)) == 40
             with contextlib.suppress(Exception):  # The library may refuse it, but must not crash.
                 source.predict(x)

@@ -31,7 +31,7 @@ def assert_predicts_like(model, x, rtol=1e-12):
 
 def at_edges(model, x, seed=0):
     """Rows on both sides of the values at which the layer says that a leaf changes."""
-    ensemble = tfv.ForestVariance(model).estimator.engine.trees
+    ensemble = tfv.ForestVariance(model).estimator.context.engine.trees
     rng, x = np.random.default_rng(seed), x.copy()
     for function, column in enumerate(ensemble.steps.layout[:, 0]):
         edges, name = (
@@ -246,7 +246,9 @@ def test_values_that_the_pipeline_refuses_are_refused():
     layer = samples.adapted(make_pipeline(strict, forest(bootstrap=False)).fit(x, y), x, y)
     with pytest.raises(ValueError, match=r"x\['town'\] has an empty cell or a new category"):
         layer(new)
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"rooms.*has 2\.5, which the model"):
+    with pytest.raises(
+        tf.errors.InvalidArgumentError, match=r"rooms.*has a value, which the model"
+    ):
         tf.function(layer)({"town": tf.constant(["town 1"]), "rooms": tf.constant([2.5])})
     # Folds lack the rarest categories, which must not stop cross-validation.
     assert layer.calibrate(x, y).calibration.method == "cross-validation"

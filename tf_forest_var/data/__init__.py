@@ -1,1 +1,1 @@
-"""Turns tables, as users hold them, into labelled rows and one feature matrix."""
+"""Reads labelled rows, and tells which of them repeat or have been seen before."""

@@ -11,9 +11,10 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from tf_forest_var.data.repeats import chance_of_features, chance_of_y, hashes, multiplicity
+from tf_forest_var.data.repeats import chance_of_features, chance_of_y, multiplicity
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.util import randomness
+from tf_forest_var.wrappers.tensors import row_hashes
 
 # Real tables have a few repeats, which new rows will have too. Were they copies after all, so few
 # would cost a 90% interval less than a point of its coverage.
@@ -38,7 +39,9 @@ def _likely_to_vary(x: np.ndarray) -> list[tuple[int, ...]]:
 
     Such rows agree in all but two blocks of columns, so hashing finds them without trying all sets.
     """
-    blocks = [hashes(x[:, at::_BLOCKS]) * (2 * at + 1) for at in range(min(_BLOCKS, x.shape[1]))]
+    blocks = [
+        row_hashes(x[:, at::_BLOCKS]) * (2 * at + 1) for at in range(min(_BLOCKS, x.shape[1]))
+    ]
     whole, found = np.sum(blocks, axis=0), collections.Counter[tuple[int, ...]]()
     for left_out in itertools.combinations(blocks, min(2, len(blocks) - 1)):
         bucket, keys = pd.factorize(whole - sum(left_out))
@@ -61,12 +64,12 @@ def _near_misses_explain(x: np.ndarray, keys: np.ndarray, is_rare: np.ndarray) -
     Of the pairs that agree in all other columns, chance makes the same share agree in one more
     column as of all pairs. So those that miss it tell how many full matches are chance.
     """
-    sizes, same_x = multiplicity(keys)[is_rare], multiplicity(hashes(x))[is_rare]
+    sizes, same_x = multiplicity(keys)[is_rare], multiplicity(row_hashes(x))[is_rare]
     share_of_y = np.mean(sizes - 1) / np.mean(same_x - 1)  # Where the keys include it.
     agreement = [np.mean(multiplicity(column)) / len(x) for column in x[:, :1000].T]
     varied = np.flatnonzero(np.less(agreement, _MOST_AGREEMENT) & (x.shape[1] > 1))
     for column in varied[:: 1 + len(varied) // _COLUMNS_TO_TRY]:
-        misses = multiplicity(hashes(np.delete(x, column, axis=1)))[is_rare] - same_x
+        misses = multiplicity(row_hashes(np.delete(x, column, axis=1)))[is_rare] - same_x
         by_chance = share_of_y * misses * agreement[column] / (1 - agreement[column])
         if np.sum(by_chance / sizes) > np.sum(1 - 1 / sizes) / 2:
             return True
@@ -93,14 +96,14 @@ def _y_hardly_changes(y: np.ndarray, keys: np.ndarray) -> bool:
 
 def groups_of_copies(rows: Rows) -> np.ndarray | None:
     """Numbers the rows so that copies share a number, or gives None if hardly any are copies."""
-    x, groupings = np.asarray(rows.x), []
+    x, groupings = rows.x, []
     for varying in _likely_to_vary(x):
         if not (kept := np.delete(x, varying, axis=1)).size:
             continue
-        keys, chance = hashes(kept), chance_of_features(kept)
+        keys, chance = row_hashes(kept), chance_of_features(kept)
         is_copy = _copies(kept, keys, chance, _LARGEST_SHARE * len(x))
         if not is_copy.any():  # Where the features alone are too coarse to tell, an equal y can.
-            keys = keys ^ hashes(rows.y)
+            keys = keys ^ row_hashes(rows.y)
             is_copy = _copies(kept, keys, chance * chance_of_y(kept, rows.y), len(x))
         groups = pd.factorize(np.where(is_copy, keys, np.arange(len(x))))[0]
         if is_copy.any() and (not varying or _y_hardly_changes(rows.y, groups)):

@@ -10,15 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.sparse
-import tensorflow as tf
 
-from tf_forest_var.core.schema import NONE_CATEGORY, Categories, Dtypes, Schema, word_of
+from forest_var.inputs.columns import as_array, as_numbers
+from forest_var.inputs.containers import as_dense, as_table
+from forest_var.inputs.encoding import keys_in
+from forest_var.trees.schema import NONE_CATEGORY, Categories, Dtypes, Schema, word_of
+from forest_var.types import Features
 from tf_forest_var.data import tables
-from tf_forest_var.data.containers import as_dense, as_table
-from tf_forest_var.data.encoding import keys_in
-from tf_forest_var.data.host_columns import as_array, as_numbers
 from tf_forest_var.sources.dtypes import Table, dtypes_of
-from tf_forest_var.util.types import Examples, Features
 
 
 def _features(x: Features, schema: Schema) -> Table:
@@ -115,15 +114,10 @@ class Given(NamedTuple):
         return _cleaned(self.taken(), self.schema)
 
 
-def dtypes_in(x: Examples, schema: Schema) -> Dtypes:
+def dtypes_in(x: Features, schema: Schema) -> Dtypes:
     """Empty for an x that is no table of these features, which its reader will refuse."""
     try:
-        if isinstance(x, tf.data.Dataset):
-            element = next(x.take(1).as_numpy_iterator())
-            first = element[0] if isinstance(element, tuple) else element
-            widen = np.atleast_1d if isinstance(first, Mapping) else np.atleast_2d
-            x = tf.nest.map_structure(widen, first)
         table = Given(as_table(x), np.zeros(1, int), schema).taken()
-    except (StopIteration, ValueError, TypeError, IndexError):
+    except (ValueError, TypeError, IndexError):
         return ()
     return dtypes_of(table, schema) if table.shape[1] == schema.num_columns else ()

@@ -3,12 +3,8 @@
 import numpy as np
 import pandas as pd
 import scipy.sparse
-import tensorflow as tf
 
-
-def hashes(matrix: np.ndarray) -> np.ndarray:
-    """One int64 for each row."""
-    return np.asarray(tf.fingerprint(matrix)).view(np.int64)[:, 0]
+from tf_forest_var.wrappers.tensors import row_hashes
 
 
 def multiplicity(values: np.ndarray) -> np.ndarray:
@@ -29,7 +25,7 @@ def chance_of_features(x: np.ndarray) -> np.ndarray:
 
 def chance_of_y(x: np.ndarray, y: np.ndarray) -> np.ndarray | float:
     """A y that follows from x, as in a price list, repeats whenever x does."""
-    of_x, of_y = hashes(x), hashes(y)
+    of_x, of_y = row_hashes(x), row_hashes(y)
     same_x, same_row = multiplicity(of_x), multiplicity(of_x ^ of_y)
     is_usual = (2 * same_row > same_x)[same_x > 1]
     is_lookup = is_usual.sum() >= 0.9 * len(is_usual)

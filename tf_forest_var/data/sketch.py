@@ -8,11 +8,11 @@ import dataclasses
 
 import numpy as np
 
-from tf_forest_var.core.ensemble import Ensemble
-from tf_forest_var.core.packed_forest import Kind
-from tf_forest_var.core.packing import value_of_key
-from tf_forest_var.data.repeats import hashes
+from forest_var.trees.ensemble import Ensemble, Trees
+from forest_var.trees.packed_forest import Kind
 from tf_forest_var.data.rows import Rows
+from tf_forest_var.trees.packing import value_of_key
+from tf_forest_var.wrappers.tensors import row_hashes
 
 SIZE = 1 << 14
 EMPTY = np.empty(0, np.int64)
@@ -33,9 +33,9 @@ class Grid:
     cells_per_unit: np.ndarray | float = 1.0
 
     @classmethod
-    def of(cls, ensemble: Ensemble | None) -> "Grid":
+    def of(cls, ensemble: Trees) -> "Grid":
         """Follows the thresholds, which have each column's own scale."""
-        if ensemble is None:
+        if not isinstance(ensemble, Ensemble):
             return cls(slice(4 * _MOST_COLUMNS))
         packed = ensemble.packed
         nodes = packed.nodes[:_NODES_TO_SAMPLE]
@@ -66,7 +66,7 @@ class Grid:
     def rounded(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """x in cells, and y to about three digits."""
         with np.errstate(over="ignore", invalid="ignore"):
-            x = np.subtract(np.asarray(rows.x)[:, self.columns], self.origin, dtype=np.float32)
+            x = np.subtract(rows.x[:, self.columns], self.origin, dtype=np.float32)
             x *= self.cells_per_unit
             x += _PHASE
             bits = (rows.y.astype(np.float32) + 0).view(np.uint32)
@@ -77,7 +77,7 @@ class Grid:
     def hashes(self, rows: Rows) -> np.ndarray:
         """The high bits follow from x alone: see `of_features`."""
         x, y = self.rounded(rows)
-        return hashes(x) ^ (hashes(y) & (1 << _BITS_OF_Y) - 1)
+        return row_hashes(x) ^ (row_hashes(y) & (1 << _BITS_OF_Y) - 1)
 
     def sketch(self, rows: Rows) -> np.ndarray:
         found = self.hashes(rows)
@@ -89,8 +89,8 @@ def merged(sketch: np.ndarray, more: np.ndarray) -> np.ndarray:
     return np.sort(np.partition(both, SIZE)[:SIZE] if len(both) > SIZE else both)
 
 
-def of_features(row_hashes: np.ndarray) -> np.ndarray:
-    return row_hashes >> _BITS_OF_Y
+def of_features(found: np.ndarray) -> np.ndarray:
+    return found >> _BITS_OF_Y
 
 
 def in_range(sketch: np.ndarray, found: np.ndarray) -> np.ndarray:

@@ -1,28 +1,26 @@
 """What ForestVariance and LeafVariance share."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import pandas as pd
 import tensorflow as tf
 
-from tf_forest_var.data.rows import Labelled
-from tf_forest_var.keras_layers.saving import (
-    Outline,
-    is_in_keras_export,
-)
+from forest_var import Distribution, Predictor
+from forest_var.model.calibration import Calibration
+from forest_var.served.outputs import Outputs
+from forest_var.served.prediction_table import prediction_table, table_of_batches
+from forest_var.types import Features, Values
+from tf_forest_var.fitting.options import Bounds, Options
+from tf_forest_var.fitting.residuals.folds import Folds
+from tf_forest_var.graphs.datasets import Examples, features_in, labelled
+from tf_forest_var.graphs.outputs import TensorDistribution
+from tf_forest_var.keras_layers.exporting import current_export
+from tf_forest_var.keras_layers.saving import Outline, is_in_keras_export
 from tf_forest_var.keras_layers.stateful import StatefulLayer
-from tf_forest_var.model.distribution import Distribution
-from tf_forest_var.model.prediction_table import prediction_table
-from tf_forest_var.model.predictor import Predictor
-from tf_forest_var.stages import calibration
-from tf_forest_var.stages.calibration.folds import Folds
-from tf_forest_var.stages.calibration.options import Bounds, Options
-from tf_forest_var.stages.calibration.record import Calibration
-from tf_forest_var.util import checks
-from tf_forest_var.util.types import Examples, Features, Values, Verbose
-
-Self = TypeVar("Self", bound="VarianceLayer")
+from tf_forest_var.util.progress import Verbose
+from tf_forest_var.wrappers import forks
+from tf_forest_var.wrappers.tensors import value_errors
 
 
 def _is_keras_tensor(inputs: Features) -> bool:
@@ -37,14 +35,15 @@ def call_arguments(training: bool | None = None, *, keys: str | None = None) -> 
 
 class VarianceLayer(StatefulLayer):
     def adapt(
-        self: Self,
+        self,
         x: Examples,
         y: Values | None = None,
         sample_weight: Values | None = None,
         *,
         in_bag: bool = False,
+        two_tree: bool = False,
+        jackknife: bool = False,
         verbose: Verbose = "auto",
-        **stages: bool,
     ) -> Self:
         """Replaces the layer's statistics with the leaf moments of these rows.
 
@@ -55,9 +54,9 @@ class VarianceLayer(StatefulLayer):
             sample_weight: `[rows]`. A row counts as often as its weight.
             in_bag: Lets each tree see its own bootstrap draws only. `x` must be the training set
                 in its order.
+            two_tree: Trains second trees, for the `approx_*` outputs.
+            jackknife: Adds `sampling_variance`. `x` must be the training set in its order.
             verbose: 1 shows a progress bar, 0 does not, and "auto" does so on a terminal.
-            **stages: `two_tree=True` trains second trees, for the `approx_*` outputs.
-                `jackknife=True` adds `sampling_variance`, and needs the training set in its order.
 
         Returns:
             The layer.
@@ -65,13 +64,12 @@ class VarianceLayer(StatefulLayer):
         Example:
             >>> layer.adapt(x_train, y_train)(x_new)["variance"]
         """
-        with checks.value_errors():
-            options = {"in_bag": in_bag, **stages}
-            self.estimator.adapt(Labelled(x, y, sample_weight), options, verbose)
+        options = {"in_bag": in_bag, "two_tree": two_tree, "jackknife": jackknife}
+        self.estimator.adapt(labelled(x, y, sample_weight), options, verbose)
         return self
 
     def update(
-        self: Self,
+        self,
         x: Examples,
         y: Values | None = None,
         sample_weight: Values | None = None,
@@ -89,11 +87,10 @@ class VarianceLayer(StatefulLayer):
         Example:
             >>> layer.adapt(x_january, y_january).update(x_february, y_february)
         """
-        with checks.value_errors():
-            self.estimator.update(Labelled(x, y, sample_weight), verbose)
+        self.estimator.update(labelled(x, y, sample_weight), verbose)
         return self
 
-    def merge(self: Self, other: "VarianceLayer") -> Self:
+    def merge(self, other: "VarianceLayer") -> Self:
         """Adds the rows that another layer has seen, as `update` would.
 
         Args:
@@ -111,7 +108,7 @@ class VarianceLayer(StatefulLayer):
         return self
 
     def calibrate(
-        self: Self,
+        self,
         x: Examples,
         y: Values | None = None,
         *,
@@ -155,20 +152,27 @@ class VarianceLayer(StatefulLayer):
             >>> layer.calibrate(x_train, y_train, coverage=0.8, groups=patient)
         """
         options = Options(coverage, held_out, cv, groups, predictions, bounds, quantiles, verbose)
-        with checks.value_errors():
-            self.estimator.calibrate(Labelled(x, y, sample_weight), options)
+        self.estimator.calibrate(labelled(x, y, sample_weight), options)
         return self
 
     @property
     def calibration(self) -> Calibration | None:
         """Which residuals `calibrate` used, with the coverage and the bounds. None before it."""
-        statistics = self.estimator.state.current()
-        return (
-            calibration.STAGE.describe(statistics)
-            if calibration.STAGE in statistics.stages
-            else None
-        )
+        calibration = self.estimator.state.model.calibration
+        return calibration.describe() if calibration else None
 
+    @property
+    def predictor(self) -> Predictor:
+        """Gives the layer's present outputs as NumPy arrays, without TensorFlow.
+
+        It never changes, so take it again after `adapt` or `calibrate`. It can be pickled.
+
+        Example:
+            >>> layer.predictor.predict_one({"carat": 0.7, "cut": "Ideal"})
+        """
+        return self.estimator.state.predictor(self.settings)
+
+    @tf.autograph.experimental.do_not_convert
     def distribution(self, x: Features) -> Distribution:
         """The predictive distribution of y in each row. It needs `calibrate`.
 
@@ -181,7 +185,9 @@ class VarianceLayer(StatefulLayer):
         Example:
             >>> chance_of_delay = 1 - layer.distribution(flights).cdf(15)
         """
-        return Distribution(self._predictor(), x, self._output_dtype)
+        forks.require_tensorflow()
+        with value_errors():
+            return TensorDistribution(self._outputs(x), x, self.output_dtype)
 
     def predict(self, x: Examples) -> pd.DataFrame:
         """Computes the layer's outputs in bounded batches, as a table.
@@ -196,36 +202,31 @@ class VarianceLayer(StatefulLayer):
         Example:
             >>> houses.join(layer.predict(houses)[["lower", "upper"]])
         """
-        with checks.value_errors():
-            predictor = self.estimator.predictor()
-            return prediction_table(predictor, x, self.settings.outputs, self._output_dtype)
+        outputs, wanted = self.estimator.state.outputs(), (self.settings.outputs, self.output_dtype)
+        with value_errors():
+            if not isinstance(x, tf.data.Dataset):
+                return prediction_table(outputs, x, *wanted)
+            forks.require_tensorflow()
+            return table_of_batches(outputs, features_in(x), *wanted)
 
     def compute_output_shape(self, input_shape: object) -> dict[str, tuple[int | None, ...]]:
         """The shape of each output, given that of a matrix or of each feature."""
         shape = (
             next(iter(input_shape.values())) if isinstance(input_shape, Mapping) else input_shape
         )
-        outline = self._outline or Outline(self.estimator.state.current().output_shapes())
+        outline = self._outline or Outline(self.estimator.state.model.output_shapes)
         rows = tf.TensorShape(shape).as_list()[0]
         return {key: (rows, *outline.shapes[key]) for key in self._keys()}
 
     def __repr__(self) -> str:
-        parts = [repr(self.name)]
-        if estimator := getattr(self, "_estimator", None):
-            engine, stages = estimator.engine, [s.name for s in estimator.state.current().stages]
-            parts += [engine.ensemble.origin] if engine.ensemble else []
-            parts += [
-                f"{engine.num_trees:,} trees",
-                f"{engine.num_leaves:,} leaves",
-                f"stages={stages}",
-            ]
-            parts += [repr(self.calibration)] if self.calibration else []
-        return f"<{type(self).__name__} {', '.join(parts)}>"
+        estimator = getattr(self, "_estimator", None)
+        model = f", {estimator.state.model}" if estimator else ""
+        return f"<{type(self).__name__} {self.name!r}{model}>"
 
     def _keys(self) -> Sequence[str]:
         if self._outline:
             return self.settings.outputs or list(self._outline.shapes)
-        return self.estimator.state.current().available(self.settings.outputs)
+        return self.estimator.state.model.available(self.settings.outputs)
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Features, *args: Any, **kwargs: Any) -> dict[str, tf.Tensor]:
@@ -249,7 +250,7 @@ class VarianceLayer(StatefulLayer):
             # and saves this argument, and passes it to every later call.
             return super().__call__(inputs, keys=keys or " ".join(self._keys()))
         # Keras would convert the inputs first, and cannot do so for DataFrames or empty cells.
-        with checks.value_errors():
+        with value_errors():
             return self.call(inputs, keys=keys)
 
     @tf.autograph.experimental.do_not_convert
@@ -258,10 +259,15 @@ class VarianceLayer(StatefulLayer):
     ) -> dict[str, tf.Tensor]:
         selected = keys.split() if keys else self.settings.outputs
         if self._outline and not tf.executing_eagerly():
-            return self._outline.placeholders(selected, self._output_dtype)
-        return self._predictor().outputs(inputs, selected, self._output_dtype)
+            return self._outline.placeholders(selected, self.output_dtype)
+        forks.require_tensorflow()
+        results = self._outputs(inputs)(inputs, selected, self.output_dtype)
+        return {key: tf.convert_to_tensor(values) for key, values in results.items()}
 
-    def _predictor(self) -> Predictor:
-        if not tf.executing_eagerly() and is_in_keras_export():
-            self.estimator.use_stock_ops_in_graph(tf.compat.v1.get_default_graph())
-        return self.estimator.predictor()
+    def _outputs(self, x: Features) -> Outputs:
+        state = self.estimator.state
+        if tf.executing_eagerly():
+            return state.outputs()
+        if export := current_export.get():
+            return export.stand_in(state, x).outputs()
+        return state.with_stock_ops().outputs() if is_in_keras_export() else state.outputs()

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Collection
+from typing import Self
 
-from tf_forest_var.engines.native_ops import NativeEngine
+from forest_var.storage.stored import Stored
 from tf_forest_var.keras_layers.base import VarianceLayer
-from tf_forest_var.keras_layers.settings import Settings
-from tf_forest_var.keras_layers.stateful import Config, Self
-from tf_forest_var.model.storage import Stored
+from tf_forest_var.keras_layers.stateful import Config, checked_settings
 from tf_forest_var.sources import import_model
 
 _TO_BE_LOADED = object()
@@ -49,7 +48,7 @@ class ForestVarianceBody(VarianceLayer):
         dtype: object = None,
         **kwargs: object,
     ) -> None:
-        settings = Settings.checked(ddof, shrinkage, outputs, dtype)
+        settings = checked_settings(ddof, shrinkage, outputs, dtype)
         if model is _TO_BE_LOADED:
             super().__init__(settings, "float64", **kwargs)
             return
@@ -60,13 +59,13 @@ class ForestVarianceBody(VarianceLayer):
             else type(model).__name__
         )
         super().__init__(settings, imported.source.dtype, **kwargs)
-        self._attach(NativeEngine(imported.ensemble(origin)), imported.source)
+        self._attach_trees(imported.ensemble(origin), imported.source)
 
     @classmethod
-    def _without_state(cls: type[Self], config: Config) -> Self:
+    def _without_state(cls, config: Config) -> Self:
         return cls(_TO_BE_LOADED, **config)  # type: ignore[arg-type]
 
     def _load(self, stored: Stored) -> None:
         if self._estimator is None:
-            self._attach(NativeEngine(stored.ensemble()))
+            self._attach_trees(stored.ensemble())
         super()._load(stored)

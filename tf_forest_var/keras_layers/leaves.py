@@ -5,10 +5,9 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tf_forest_var.engines.given_leaves import GivenLeavesEngine
+from forest_var.trees.ensemble import GivenLeaves
 from tf_forest_var.keras_layers.base import VarianceLayer
-from tf_forest_var.keras_layers.settings import Settings
-from tf_forest_var.keras_layers.stateful import Config
+from tf_forest_var.keras_layers.stateful import Config, checked_settings
 
 
 class LeafVarianceBody(VarianceLayer):
@@ -37,11 +36,11 @@ class LeafVarianceBody(VarianceLayer):
         dtype: object = None,
         **kwargs: object,
     ) -> None:
-        settings = Settings.checked(ddof, shrinkage, outputs, dtype)
-        engine = GivenLeavesEngine(num_leaves)
+        settings = checked_settings(ddof, shrinkage, outputs, dtype)
+        trees = GivenLeaves(num_leaves)
         super().__init__(settings, "float32", **kwargs)
-        self._num_leaves: np.ndarray = engine.leaves_per_tree
-        self._attach(engine)
+        self._num_leaves: np.ndarray = trees.leaves_per_tree
+        self._attach_trees(trees)
 
     def _arguments(self) -> Config:
         return super()._arguments() | {"num_leaves": self._num_leaves.tolist()}

@@ -12,7 +12,9 @@ import tensorflow as tf
 def _caller_among(functions_of: Callable[[ModuleType], list[Callable]]) -> FrameType | None:
     """Finds one of Keras's public functions among the callers.
 
-    Keras tells a layer neither what its config is wanted for, nor that it is being exported.
+    This is the only place that reads the call stack. Keras tells a layer neither what its config
+    is wanted for, nor that it is being exported. Without knowing, a `.keras` file would hold a
+    large forest twice, and `model.export()` would write ops that TF Serving cannot load.
     """
     packages = [sys.modules[name] for name in ("keras", "tf_keras") if sys.modules.get(name)]
     codes = {inspect.unwrap(f).__code__ for package in packages for f in functions_of(package)}

@@ -3,33 +3,33 @@
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import tensorflow as tf
 
-from tf_forest_var.engines.base import Engine
-from tf_forest_var.engines.native_ops import NativeEngine
-from tf_forest_var.keras_layers import files
-from tf_forest_var.keras_layers.saving import (
-    Outline,
-    is_writing_keras_file,
-)
-from tf_forest_var.keras_layers.settings import Settings
-from tf_forest_var.model import compression, storage
-from tf_forest_var.model.estimator import Estimator
-from tf_forest_var.model.header import FORMAT_VERSION, check_version
-from tf_forest_var.model.outputs import check_possible
+from forest_var.model.fitted import FittedModel
+from forest_var.served.settings import DTYPES, Settings
+from forest_var.storage import compression, files, stored
+from forest_var.storage.header import FORMAT_VERSION, check_version
+from forest_var.trees.ensemble import Trees
+from tf_forest_var.keras_layers.estimator import Estimator
+from tf_forest_var.keras_layers.saving import Outline, is_writing_keras_file
+from tf_forest_var.keras_layers.state import State
 from tf_forest_var.sources.base import Source
-from tf_forest_var.stages.base import Context
 
 if TYPE_CHECKING:
     from keras.layers import Layer
 else:
     Layer = object  # Each Keras puts its own after this class.
 
-Self = TypeVar("Self", bound="StatefulLayer")
-Config = dict[str, Any]
+type Config = dict[str, Any]
+
+
+def checked_settings(ddof: object, shrinkage: object, outputs: object, dtype: object) -> Settings:
+    """Takes a dtype in any of the ways that TensorFlow does."""
+    names = (name for name in DTYPES if dtype is not None and tf.as_dtype(name) == dtype)
+    return Settings.checked(ddof, shrinkage, outputs, next(names, dtype))
 
 
 class StatefulLayer(Layer):
@@ -41,15 +41,17 @@ class StatefulLayer(Layer):
         self.supports_jit = False  # XLA cannot compile the ops.
         self.built = True
         self.settings = settings
-        self._output_dtype = tf.as_dtype(settings.dtype)
+        self.output_dtype = np.dtype(tf.as_dtype(settings.dtype).as_numpy_dtype)
         self._estimator: Estimator | None = None
         self._outline: Outline | None = None
 
-    def _attach(self, engine: Engine, source: Source | None = None) -> None:
-        settings = self.settings
-        check_possible(engine, settings.outputs or ())
-        self._estimator = Estimator(Context(engine, source, settings.ddof, settings.shrinkage))
-        self.tracked = self._estimator.state.tracked
+    def _attach(self, model: FittedModel, source: Source | None = None) -> None:
+        model.check_possible(self.settings.outputs or ())
+        self._estimator = Estimator(State(model, source))
+        self.tracked = self._estimator.state.mirror.tracked
+
+    def _attach_trees(self, trees: Trees, source: Source | None = None) -> None:
+        self._attach(FittedModel(trees, self.settings.ddof, self.settings.shrinkage), source)
 
     @property
     def estimator(self) -> Estimator:
@@ -62,21 +64,21 @@ class StatefulLayer(Layer):
 
     def get_weights(self) -> list[np.ndarray]:
         """Returns the statistics, which `set_weights` puts into a layer of the same model."""
-        return storage.as_list(self.estimator.context, self.estimator.state.current())
+        return stored.as_list(self.estimator.state.model)
 
     def set_weights(self, weights: list[np.ndarray]) -> None:
         """Replaces the statistics with those from `get_weights`."""
-        self._load(storage.Stored.in_list(weights))
+        self._load(stored.Stored.in_list(weights))
 
     def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
-        for name, blob in storage.as_blobs(self.estimator.context, self.estimator.state.current()):
+        for name, blob in stored.as_blobs(self.estimator.state.model):
             store[name] = blob
 
-    def load_own_variables(self, store: storage.Store) -> None:
-        self._load(storage.Stored.in_store(store))
+    def load_own_variables(self, store: stored.Store) -> None:
+        self._load(stored.Stored.in_store(store))
 
-    def _load(self, stored: storage.Stored) -> None:
-        self.estimator.state.load(stored)
+    def _load(self, arrays: stored.Stored) -> None:
+        self.estimator.state.load(arrays)
         self._outline = None
 
     def _arguments(self) -> Config:
@@ -93,48 +95,46 @@ class StatefulLayer(Layer):
             >>> layer.save("price.tfv")
         """
         kind = next(c for c in type(self).__mro__ if c.__module__.startswith("tf_forest_var."))
-        config = {"class": f"{kind.__module__}.{kind.__name__}", "arguments": self._arguments()}
-        estimator = self.estimator
-        files.write(path, config, storage.as_blobs(estimator.context, estimator.state.current()))
+        files.write(path, self.estimator.state.model, self._arguments(), kind.__module__)
 
     @classmethod
-    def from_stored(cls: type[Self], arguments: Config, stored: storage.Stored) -> Self:
+    def from_model(
+        cls, arguments: Config, model: FittedModel, source: Source | None = None
+    ) -> Self:
         layer = cls._without_state(arguments)
-        layer._load(stored)
+        layer._attach(model, source)
         return layer
 
     def get_config(self) -> Config:
         """Returns the whole layer as JSON values, so that `from_config` needs nothing else."""
         config = self._arguments() | {"format_version": FORMAT_VERSION}
-        statistics = self.estimator.state.current()
+        model = self.estimator.state.model
         if is_writing_keras_file():
-            return config | {"output_shapes": statistics.output_shapes()}
-        blobs = dict(storage.as_blobs(self.estimator.context, statistics))
+            return config | {"output_shapes": model.output_shapes}
+        blobs = dict(stored.as_blobs(model))
         return config | {"state": compression.to_text(blobs)}
 
     @classmethod
-    def _without_state(cls: type[Self], config: Config) -> Self:
+    def _without_state(cls, config: Config) -> Self:
         return cls(**config)
 
     @classmethod
-    def from_config(cls: type[Self], config: Mapping[str, object]) -> Self:
+    def from_config(cls, config: Mapping[str, object]) -> Self:
         """Makes a layer from what `get_config` returned, in this release or an earlier one."""
         arguments: Config = dict(config)
         check_version(version := arguments.pop("format_version", None))
         shapes, state = arguments.pop("output_shapes", None), arguments.pop("state", None)
-        if shapes is None:
-            return cls.from_stored(arguments, storage.Stored.in_text(state, version))
         layer = cls._without_state(arguments)
-        layer._outline = Outline(shapes)
+        if shapes is None:
+            layer._load(stored.Stored.in_text(state, version))
+        else:
+            layer._outline = Outline(shapes)
         return layer
 
-    def __deepcopy__(self: Self, memo: dict[int, object]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         """Shares what never changes: the trees, the source model and the present tables."""
-        context, layer = self.estimator.context, self._without_state(self._arguments())
-        if context.engine.ensemble:
-            layer._attach(NativeEngine(context.engine.ensemble), context.source)
-        layer.estimator.state.replace(self.estimator.state.current().tensors)
-        return layer
+        state = self.estimator.state
+        return self.from_model(self._arguments(), state.model, state.source)
 
-    def __reduce__(self: Self) -> tuple[Callable[[Config], Self], tuple[Config]]:
+    def __reduce__(self) -> tuple[Callable[[Config], Self], tuple[Config]]:
         return type(self).from_config, (self.get_config(),)

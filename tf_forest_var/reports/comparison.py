@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.stats
 
+from forest_var.model.second_trees import Tally
+from forest_var.types import Features
 from tf_forest_var.keras_layers.base import VarianceLayer
 from tf_forest_var.reports import presentation
 from tf_forest_var.reports.presentation import PerTarget, per_target
-from tf_forest_var.stages.two_tree import Tally
-from tf_forest_var.util.types import Features
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -136,14 +136,15 @@ def compare(layer: VarianceLayer, x: Features) -> Comparison:
     outputs = presentation.outputs_of(layer, x, keys)
     if not len(outputs[0]):
         raise ValueError("x has no rows.")
-    statistics = layer.estimator.state.current()
-    tally = Tally(*statistics["second_tally"].tolist())
-    second = ("second_forest", "second_values", "first_means")
+    model = layer.estimator.state.model
+    second = model.second_trees
+    assert second is not None
+    tally = Tally(*second.tally.tolist())
     return Comparison(
         within=Agreement(*outputs[:2]),
         total=Agreement(*outputs[2:]),
         rows_left_out=tally.left_out,
         structure_match=tally.in_matching_leaves / tally.pairs,
-        exact_bytes=statistics["deviations"].nbytes,
-        approx_bytes=sum(statistics[name].nbytes for name in second),
+        exact_bytes=model.statistics.deviations.nbytes,
+        approx_bytes=second.words.nbytes + second.h.nbytes + second.mu.nbytes,
     )

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from forest_var import checks
 from tf_forest_var.reports import presentation
-from tf_forest_var.util import checks
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-import tensorflow as tf
 
+from forest_var import checks
+from forest_var.types import Features
+from forest_var.walk.engine import FLOAT64
 from tf_forest_var.keras_layers.base import VarianceLayer
-from tf_forest_var.util import checks, randomness
+from tf_forest_var.util import randomness
 from tf_forest_var.util.extras import import_extra
-from tf_forest_var.util.types import Features
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,10 +67,9 @@ def check_layer(layer: object) -> VarianceLayer:
 
 
 def outputs_of(
-    layer: VarianceLayer, x: Features, keys: Sequence[str], dtype: tf.DType = tf.float64
+    layer: VarianceLayer, x: Features, keys: Sequence[str], dtype: np.dtype = FLOAT64
 ) -> list[np.ndarray]:
     """Float64 `[rows, targets]`, as computed in `dtype`, whatever the layer's own `outputs`."""
-    with checks.value_errors():
-        outputs = layer.estimator.predictor().outputs(x, keys, dtype)
-    targets = layer.estimator.state.current().targets
-    return [outputs[key].numpy().reshape(-1, targets).astype(float) for key in keys]
+    outputs = layer.estimator.state.host_outputs()
+    results = outputs(x, keys, dtype).values()
+    return [values.reshape(-1, outputs.model.targets).astype(float) for values in results]

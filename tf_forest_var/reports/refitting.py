@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from tf_forest_var.core.leaf_table import EXACT
-from tf_forest_var.core.moments import Moments, ratio
-from tf_forest_var.data.host_columns import as_numbers
+from forest_var import checks
+from forest_var.inputs.columns import as_numbers
+from forest_var.inputs.encoding import Encoder
+from forest_var.model.moments import Moments, ratio
+from forest_var.trees.ensemble import Ensemble
+from forest_var.types import Features, Values
 from tf_forest_var.data.rows import read_targets
 from tf_forest_var.data.tables import concatenate, num_rows, take
-from tf_forest_var.engines.native_ops import NativeEngine
+from tf_forest_var.fitting.walker import walker_of
 from tf_forest_var.reports.decomposition import Decomposition
 from tf_forest_var.sources import import_model
-from tf_forest_var.util import checks
-from tf_forest_var.util.progress import check_verbose, progress_bar
-from tf_forest_var.util.types import Features, Values, Verbose
+from tf_forest_var.util.progress import Verbose, check_verbose, progress_bar
 
 _TEST_ROWS = 10_000
 Pair = tuple[Features, Values]
@@ -52,28 +52,21 @@ def _checked(name: str, values: Values, shape: tuple[int, ...]) -> np.ndarray:
     return array.reshape(shape)
 
 
-def _engine_of(model: object) -> NativeEngine | None:
+def _forest_of(model: object) -> Ensemble | None:
     try:
         ensemble = import_model(model).ensemble()
     except (TypeError, ValueError):  # Any estimator will do; only forests show their trees.
         return None
-    return (
-        NativeEngine(ensemble)
-        if ensemble.has_variances and not ensemble.aggregation.is_sum
-        else None
-    )
+    return ensemble if ensemble.has_variances and ensemble.aggregation.is_one_forest else None
 
 
 def _predict(model: object, x: Features, shape: tuple[int, ...]) -> _Prediction:
-    if engine := _engine_of(model):
-        values = engine.trees.leaf_values
-        table = EXACT.join(prediction=values, variance=np.zeros_like(values))
-        summary = engine.summarise(engine.encoder(x), table, engine.trees.targets, tf.float64)
+    if forest := _forest_of(model):
+        sums = (walker := walker_of(forest)).own_sums(Encoder(forest)(x))
         mean, between = (
-            _checked("The model's prediction", values, shape)
-            for values in (summary.mean, summary.between_variance)
+            _checked("The model's prediction", v, shape) for v in (sums.mean, sums.between_variance)
         )
-        return _Prediction(mean, between, engine.num_trees)
+        return _Prediction(mean, between, walker.num_trees)
     if isinstance(model, list | tuple) and model:
         members = np.stack([_predict(member, x, shape).mean for member in model])
         return _Prediction(members.mean(axis=0), members.var(axis=0), len(model))

@@ -9,24 +9,21 @@ from tf_forest_var.reports import presentation
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from tf_forest_var.reports.scores import Evaluation
 
-
-def overview(report: "Evaluation", target: int) -> "Figure":
-    arrays = (report.y, report.mean, report.lower, report.upper, report.covered, report.pit)
-    y, mean, lower, upper, covered, pit = (array[:, target] for array in arrays)
+def overview(arrays: list[np.ndarray], weight: np.ndarray, nominal_coverage: float) -> "Figure":
+    y, mean, lower, upper, covered, pit = arrays
     figure, (reliability, histogram, intervals) = presentation.figure(3)
 
     levels = np.linspace(0.02, 0.98, 49)
-    observed = [np.average(abs(2 * pit - 1) <= level, weights=report.weight) for level in levels]
+    observed = [np.average(abs(2 * pit - 1) <= level, weights=weight) for level in levels]
     reliability.plot([0, 1], [0, 1], color="black", linewidth=1, label="ideal")
     reliability.plot(levels, observed, label="the distribution")
-    share = np.average(covered, weights=report.weight)
-    reliability.plot(report.nominal_coverage, share, "o", label="the interval, with its ties")
+    share = np.average(covered, weights=weight)
+    reliability.plot(nominal_coverage, share, "o", label="the interval, with its ties")
     reliability.set(title="Reliability", xlabel="nominal coverage", ylabel="observed coverage")
     reliability.legend()
 
-    histogram.hist(pit, 20, range=(0, 1), density=True, weights=report.weight, edgecolor="white")
+    histogram.hist(pit, 20, range=(0, 1), density=True, weights=weight, edgecolor="white")
     histogram.axhline(1, color="black", linewidth=1)
     histogram.set(
         title="PIT histogram (flat is right)", xlabel="predicted P(Y ≤ y)", ylabel="density"

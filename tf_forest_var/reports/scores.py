@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 
+from tf_forest_var.fitting.curves.quantile_fit import pinball_loss
 from tf_forest_var.reports import presentation, score_plots
 from tf_forest_var.reports.presentation import PerTarget, per_target
 
@@ -67,8 +68,7 @@ class Evaluation(Scored, presentation.Report):
     @property
     def pinball_loss(self) -> dict[float, PerTarget]:
         """By level, from 0.01 to 0.99."""
-        gap = self.y[:, None] - self.quantiles
-        losses = self._mean(gap * (LEVELS[:, None] - (gap < 0)))
+        losses = self._mean(pinball_loss(self.y[:, None] - self.quantiles, LEVELS[:, None]))
         return dict(zip(LEVELS.tolist(), map(per_target, losses), strict=True))
 
     @property
@@ -159,7 +159,9 @@ class Evaluation(Scored, presentation.Report):
     def plot(self, target: int = 0) -> "Figure":
         """Draws a reliability diagram, the PIT histogram and some intervals, for one target."""
         presentation.check_target(target, self.y.shape[1])
-        return score_plots.overview(self, target)
+        arrays = (self.y, self.mean, self.lower, self.upper, self.covered, self.pit)
+        of_target = [array[:, target] for array in arrays]
+        return score_plots.overview(of_target, self.weight, self.nominal_coverage)
 
     def plot_fan(self, target: int = 0) -> "Figure":
         """Draws a fan chart: the 50%, 80%, 90% and 98% intervals of rows, with their true y."""

@@ -17,8 +17,8 @@ _GRAPH = "saved_model.pb"
 
 def _inputs_of(subject: tf.Module) -> Inputs:
     if isinstance(subject, VarianceLayer):
-        subject.estimator.state.current().available(subject.settings.outputs)
-        return layer_inputs(subject.estimator.engine)
+        (model := subject.estimator.state.model).available(subject.settings.outputs)
+        return layer_inputs(model)
     if hasattr(subject, "layers") and callable(subject):
         return model_inputs(subject)
     raise TypeError(

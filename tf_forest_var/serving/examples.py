@@ -9,8 +9,9 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from tf_forest_var.data.tensor_columns import MISSING_INTEGER
-from tf_forest_var.util import checks, protos
+from tf_forest_var.graphs.namespace import formatted, refuse_if
+from tf_forest_var.graphs.tensor_columns import MISSING_INTEGER
+from tf_forest_var.wrappers import protos
 
 _LISTS = (tf.string, tf.float32, tf.int64)  # In the order of the fields of Feature.
 
@@ -53,10 +54,9 @@ class ExampleParser(tf.Module):
         numbers = tf.range(1, tf.size(values))
         is_twice = tf.reduce_any(tf.scatter_nd(cells, tf.ones_like(numbers), shape) > 1, axis=1)
         names = tf.constant([name for name, _ in self._specs])
-        with checks.refuse_if(
+        with refuse_if(
             tf.reduce_any(is_twice),
-            "An example has \0 twice, under one name or both.",
-            names[is_twice],
+            formatted("An example has \0 twice, under one name or both.", names[is_twice]),
         ):
             entry = tf.scatter_nd(cells, numbers, shape)
         _, lists = protos.decode(values, dict.fromkeys((1, 2, 3), tf.string))
@@ -105,7 +105,8 @@ class ExampleParser(tf.Module):
         lists = " or ".join(
             f"{'bytes' if k == tf.string else k.name.removesuffix('32')}_list" for k in kinds
         )
-        with checks.refuse_if(
-            tf.reduce_any(is_bad), f"\0 must be a {lists} of length {width}.", names[is_bad]
+        with refuse_if(
+            tf.reduce_any(is_bad),
+            formatted(f"\0 must be a {lists} of length {width}.", names[is_bad]),
         ):
             return tf.reshape(tf.cast(result, spec.dtype), [shape[0], shape[1], *spec.shape[1:]])

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import tensorflow as tf
 
-from tf_forest_var.core.schema import Feature
-from tf_forest_var.engines.base import Engine
-from tf_forest_var.util.types import Features
+from forest_var.model.fitted import FittedModel
+from forest_var.trees.schema import Feature
+from forest_var.types import Features
 
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 # TensorFlow passes inputs as keyword arguments.
@@ -31,12 +31,12 @@ def _feature_spec(feature: Feature, dtype: tf.DType) -> tf.TensorSpec:
     return tf.TensorSpec([None] if feature.width is None else [None, feature.width], dtype)
 
 
-def layer_inputs(engine: Engine) -> Inputs:
-    if engine.ensemble:
-        schema = engine.ensemble.schema
+def layer_inputs(model: FittedModel) -> Inputs:
+    schema = model.walked_trees.schema
+    if model.ensemble:
         specs = {f.name: _feature_spec(f, tf.as_dtype(schema.dtype)) for f in schema.features}
         return Inputs(specs, dict)
-    spec = tf.TensorSpec([None, engine.num_trees], tf.int32)
+    spec = tf.TensorSpec([None, schema.num_columns], tf.int32)
     return Inputs({"leaf_ids": spec}, lambda tensors: tensors["leaf_ids"])
 
 

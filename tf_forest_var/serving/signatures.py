@@ -1,17 +1,18 @@
 """Traces the signatures of an export."""
 
-import dataclasses
-import inspect
 from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
+from forest_var.served.distribution import Distribution
+from forest_var.types import Features
+from forest_var.walk.engine import FLOAT64
+from tf_forest_var.graphs.frozen import Frozen
+from tf_forest_var.graphs.outputs import TensorDistribution
 from tf_forest_var.keras_layers.base import VarianceLayer
-from tf_forest_var.model.distribution import Distribution, has_distribution
-from tf_forest_var.model.frozen import Frozen
+from tf_forest_var.keras_layers.exporting import Export, current_export
 from tf_forest_var.serving.examples import ExampleParser
 from tf_forest_var.serving.inputs import Inputs, checked_shape, serving_names
-from tf_forest_var.util.types import Features
 
 type Signature = tf.types.experimental.ConcreteFunction
 type Tensors = dict[str, tf.Tensor]
@@ -46,16 +47,6 @@ def _captured_resources(subject: tf.Module, functions: list[Signature]) -> list:
     return resources + [v for f in functions for v in f.variables if id(v.handle) in handles]
 
 
-def _layers_in(subject: tf.Module) -> list[VarianceLayer]:
-    """Our layers at any depth of a model, those that a Lambda layer's function names included."""
-    found = tf.train.TrackableView(subject).descendants()
-    for function in [getattr(part, "function", None) for part in found]:
-        if inspect.isfunction(function):
-            names = inspect.getclosurevars(function)
-            found += [*names.nonlocals.values(), *names.globals.values()]
-    return list({id(part): part for part in found if isinstance(part, VarianceLayer)}.values())
-
-
 def _has_custom_ops(signature: Signature) -> bool:
     graph = signature.graph.as_graph_def()
     nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
@@ -65,24 +56,23 @@ def _has_custom_ops(signature: Signature) -> bool:
 class Tracer:
     def __init__(self, subject: tf.Module, inputs: Inputs, native: bool) -> None:
         self._subject, self._inputs, self._native = subject, inputs, native
-        self._frozen = [(layer, layer.estimator.frozen(native)) for layer in _layers_in(subject)]
+        self._export = Export(native)
         # In the latest trace, each call of a layer with a distribution, unless in an inner graph.
         self._calls: list[tuple[Frozen, Features] | None] = []
 
     def _run(self, tensors: Tensors) -> Tensors:
-        graph, self._calls = tf.compat.v1.get_default_graph(), []
-        for layer, frozen in self._frozen:
-
-            def record(x: Features, frozen: Frozen = frozen) -> None:
-                if has_distribution(frozen.predictor):
-                    self._calls.append(
-                        (frozen, x) if tf.compat.v1.get_default_graph() is graph else None
-                    )
-
-            layer.estimator.use_in_graph(
-                graph, dataclasses.replace(frozen.predictor, on_call=record)
-            )
-        return _named_outputs(self._subject(self._inputs.arrange(tensors), training=False))
+        self._export.calls.clear()
+        with_export = current_export.set(self._export)
+        try:
+            outputs = self._subject(self._inputs.arrange(tensors), training=False)
+        finally:
+            current_export.reset(with_export)
+        self._calls = [
+            (frozen, x) if graph is tf.compat.v1.get_default_graph() else None
+            for frozen, x, graph in self._export.calls
+            if frozen.model.calibration and frozen.model.calibration.has_distribution
+        ]
+        return _named_outputs(outputs)
 
     def _of_features(
         self, names: Mapping[str, str], answer: Callable[..., Tensors], *more: tf.TensorSpec
@@ -102,7 +92,7 @@ class Tracer:
         def answer(features: Tensors, points: tf.Tensor) -> Tensors:
             self._run(features)
             ((frozen, x),) = filter(None, self._calls)
-            return {result: ask(Distribution(frozen.predictor, x, tf.float64), points)}
+            return {result: ask(TensorDistribution(frozen.outputs(), x, FLOAT64), points)}
 
         # A feature that has the further input's name gives way, in this signature only.
         renamed = serving_names(list(names.values()), reserved=given)
@@ -112,14 +102,14 @@ class Tracer:
     def trace(self, names: Mapping[str, str]) -> tuple[tf.Module, dict[str, Signature]]:
         """Returns the object to save, and its signatures."""
         root, signatures = tf.Module(), {"serving_default": self._of_features(names, self._run)}
-        used = [frozen for _, frozen in self._frozen if frozen.tables.variables]
+        used = self._export.frozen.values()
         if not used or (not self._native and _has_custom_ops(signatures["serving_default"])):
             raise ValueError(
                 f"The model {self._subject.name!r} must hold a ForestVariance or LeafVariance "
                 "among its layers, and call it outside any tf.function that was traced before."
             )
         only = self._calls[0] if len(self._calls) == 1 else None
-        if only and "calibration_curves" in only[0].tables.variables:
+        if only and only[0].is_calibrated:
             signatures |= {key: self._question(names, *parts) for key, parts in _QUESTIONS.items()}
         if all(spec.shape[1:].is_fully_defined() for spec in self._inputs.specs.values()):
             is_layer = isinstance(self._subject, VarianceLayer)

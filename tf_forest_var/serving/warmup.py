@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_forest_var.serving.signatures import Signature
-from tf_forest_var.util.protos import encode
+from tf_forest_var.wrappers.protos import encode
 
 
 def _prediction_log(signature: str, inputs: Mapping[str, np.ndarray]) -> bytes:

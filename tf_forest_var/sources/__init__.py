@@ -4,11 +4,10 @@ import copy
 import importlib
 import os
 
-import tensorflow as tf
-
 from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.overrides import refuse_override
-from tf_forest_var.util import forks
+from tf_forest_var.wrappers import forks
+from tf_forest_var.wrappers.tensors import files_in
 
 # Each module has `load(model, learner)`. It is imported on first use, so that users need only the
 # library that they use. Libraries whose classes derive from scikit-learn's come before it.
@@ -23,7 +22,7 @@ _MODULE_OF_FIRST_BYTES = {b"tree": "lightgbm", b"{": "xgboost"}
 
 def _module_for_path(path: str) -> str:
     if not os.path.isfile(path):
-        names = tf.io.gfile.listdir(path) if tf.io.gfile.isdir(path) else []
+        names = files_in(path)
         return "yggdrasil" if any(name.endswith("data_spec.pb") for name in names) else "tfdf"
     with open(path, "rb") as file:
         start = file.read(4)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tf_forest_var.core.ensemble import Ensemble
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.schema import Dtypes, Schema
+from forest_var.trees.ensemble import Ensemble
+from forest_var.trees.schema import Dtypes, Schema
 from tf_forest_var.sources.dtypes import Table
+from tf_forest_var.trees.forest import Forest
+from tf_forest_var.trees.packing import ensemble_of
 
 # Takes y, the scores and any weights. Gives each row's gradient and hessian.
 Loss = Callable[[np.ndarray, np.ndarray, np.ndarray | None], tuple[np.ndarray, np.ndarray]]
@@ -103,4 +104,4 @@ class Imported(NamedTuple):
 
     def ensemble(self, origin: str = "") -> Ensemble:
         source = self.source
-        return Ensemble.of(self.forest, source.schema, source.training_rows, origin)
+        return ensemble_of(self.forest, source.schema, source.training_rows, origin)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from tf_forest_var.core.schema import Dtypes, Schema
+from forest_var.trees.schema import Dtypes, Schema
 
 type Table = np.ndarray | pd.DataFrame | scipy.sparse.csr_matrix
 

@@ -1,1 +1,1 @@
-"""Arguments, progress, threads and optional imports. Nothing here knows about trees."""
+"""Progress, random numbers and optional imports. Nothing here knows about trees."""

@@ -1,8 +1,10 @@
 """The progress bar of long work."""
 
+from typing import Literal
+
 from tqdm import tqdm
 
-from tf_forest_var.util.types import Verbose
+type Verbose = Literal["auto", 0, 1, 2]
 
 
 def check_verbose(verbose: object) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.ranking import with_inputs
-from tf_forest_var.core.schema import Categories, Dtypes, Feature, Schema, word_of
-from tf_forest_var.core.steps import Steps, above
+from forest_var.trees.schema import Categories, Dtypes, Feature, Schema, word_of
 from tf_forest_var.sources.dtypes import Table, as_category
+from tf_forest_var.trees.forest import Forest
+from tf_forest_var.trees.ranking import with_inputs
+from tf_forest_var.trees.steps import Steps
 
 
 def vocabulary(name: str, values: Sequence[object]) -> Categories:
@@ -32,10 +32,9 @@ def are_numbers(values: Sequence[object]) -> bool:
 
 def places_among(column: int, values: Sequence[object]) -> Steps:
     """Each of these numbers' place among them, and NaN for any other number."""
-    order = np.argsort(given := np.array(values, float))
-    if np.any(np.diff(given[order]) == 0):
+    if len(np.unique(np.array(values, float))) < len(values):
         raise ValueError(f"model's column {column} has categories that float64 cannot tell apart.")
-    return Steps.of_ranges(column, given[order], above(given[order]), order, np.nan)
+    return Steps.of_numbers(column, values, np.arange(len(values)), np.nan)
 
 
 @dataclasses.dataclass(frozen=True)

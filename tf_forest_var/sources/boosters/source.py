@@ -4,10 +4,10 @@ from typing import Protocol
 
 import numpy as np
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.schema import Schema
+from forest_var.trees.schema import Schema
 from tf_forest_var.sources.base import Loss, Source
 from tf_forest_var.sources.dtypes import Table
+from tf_forest_var.trees.forest import Forest
 
 
 class Dataset(Protocol):

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tf_forest_var.core.forest import Forest
 from tf_forest_var.sources.boosters.source import Regressor
+from tf_forest_var.trees.forest import Forest
 
 
 class Unsupported(ValueError):

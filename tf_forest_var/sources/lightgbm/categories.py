@@ -10,7 +10,7 @@ import re
 
 import numpy as np
 
-from tf_forest_var.core.schema import Dtypes
+from forest_var.trees.schema import Dtypes
 from tf_forest_var.sources.lightgbm.text import ModelText
 
 _SHOWN_BY_DTYPE = 1 << 20  # Outweighs all that the model's own record suggests.

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.schema import Dtypes
+from forest_var.trees.schema import Dtypes
 from tf_forest_var.sources.base import Imported, Loss, Source
 from tf_forest_var.sources.boosters.columns import Columns, categories_in
 from tf_forest_var.sources.boosters.source import (
@@ -21,6 +20,7 @@ from tf_forest_var.sources.dtypes import Table
 from tf_forest_var.sources.lightgbm import settings
 from tf_forest_var.sources.lightgbm.categories import categories_by_column
 from tf_forest_var.sources.lightgbm.text import ModelText
+from tf_forest_var.trees.forest import Forest
 from tf_forest_var.util.extras import import_extra
 
 _LARGEST_EXACT_FLOAT32 = 2**24

@@ -6,10 +6,10 @@ import re
 
 import numpy as np
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.ranking import CategorySplits, ranked, with_missing_range
-from tf_forest_var.core.steps import above
 from tf_forest_var.sources.boosters.trees import Tree, Unsupported, bits_set, joined, refuse_task
+from tf_forest_var.trees.forest import Forest
+from tf_forest_var.trees.ranking import CategorySplits, ranked, with_missing_range
+from tf_forest_var.trees.steps import above
 
 Fields = dict[str, str]
 # LightGBM takes all values from minus this to this for 0.

@@ -5,11 +5,11 @@ import dataclasses
 import numpy as np
 from sklearn import base, dummy, ensemble
 
-from tf_forest_var.core.forest import Forest
 from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.boosters.source import BoosterSource
 from tf_forest_var.sources.dtypes import Table
 from tf_forest_var.sources.scikit_learn.forests import leaf_rows, read_tree, schema_of
+from tf_forest_var.trees.forest import Forest
 
 
 def _read(model: ensemble.GradientBoostingRegressor) -> Forest:

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from sklearn import base, ensemble, tree
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.schema import Feature, Schema
-from tf_forest_var.core.steps import above, rounded_up
+from forest_var.trees.schema import Feature, Schema
 from tf_forest_var.sources.base import Imported, Source
 from tf_forest_var.sources.dtypes import Table
+from tf_forest_var.trees.forest import Forest
+from tf_forest_var.trees.steps import above, rounded_up
 
 FORESTS = (ensemble.RandomForestRegressor, ensemble.ExtraTreesRegressor)
 

@@ -5,15 +5,15 @@ import scipy.sparse
 from sklearn import base
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.ranking import CategorySplits, ranked, with_inputs
-from tf_forest_var.core.schema import NONE_CATEGORY, Schema, word_of
-from tf_forest_var.core.steps import Steps, above
+from forest_var.trees.schema import NONE_CATEGORY, Schema, word_of
 from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.boosters.columns import Columns, are_numbers, places_among
 from tf_forest_var.sources.boosters.source import BoosterSource
 from tf_forest_var.sources.boosters.trees import Tree, bits_set, joined
 from tf_forest_var.sources.dtypes import Table
+from tf_forest_var.trees.forest import Forest
+from tf_forest_var.trees.ranking import CategorySplits, ranked, with_inputs
+from tf_forest_var.trees.steps import Steps, above
 
 _LINKS = {"IdentityLink": "identity", "LogLink": "log", "LogitLink": "logit"}
 

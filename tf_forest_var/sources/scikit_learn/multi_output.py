@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.multioutput import MultiOutputRegressor
 
-from tf_forest_var.core.aggregation import Aggregation
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.ranking import ranked
-from tf_forest_var.core.schema import Dtypes
-from tf_forest_var.core.target_transform import TargetTransform
+from forest_var.trees.aggregation import Aggregation
+from forest_var.trees.schema import Dtypes
+from forest_var.trees.target_transform import TargetTransform
 from tf_forest_var.sources import import_model
 from tf_forest_var.sources.base import Imported, Source
 from tf_forest_var.sources.dtypes import Table
+from tf_forest_var.trees.forest import Forest
+from tf_forest_var.trees.ranking import ranked
 
 
 def _joined(parts: Sequence[Forest]) -> Forest:
@@ -29,11 +29,11 @@ def _joined(parts: Sequence[Forest]) -> Forest:
         placed.append(dataclasses.replace(part, leaf_values=values, column=part.column + columns))
         columns += len(part.steps)
     sizes = tuple(len(part.roots) for part in parts)
-    are_forests = not any(part.aggregation.is_sum for part in parts)
+    is_boosted = any(part.aggregation.is_boosted for part in parts)
     return dataclasses.replace(
         Forest.concatenate(placed),
         steps=tuple(steps for part in parts for steps in part.steps),
-        aggregation=Aggregation(True, parts[0].aggregation.link, sizes, are_forests),
+        aggregation=Aggregation(is_boosted, parts[0].aggregation.link, sizes),
     )
 
 

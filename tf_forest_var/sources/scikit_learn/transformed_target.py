@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from sklearn import base, compose, pipeline, preprocessing
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.schema import Dtypes
-from tf_forest_var.core.target_transform import Step, TargetTransform
+from forest_var.trees.schema import Dtypes
+from forest_var.trees.target_transform import Step, TargetTransform
 from tf_forest_var.sources import import_model
 from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.dtypes import Table
 from tf_forest_var.sources.scikit_learn.unwrapping import on_arrays, thawed
 from tf_forest_var.sources.scikit_learn.wrapper import Wrapper
+from tf_forest_var.trees.forest import Forest
 
 _SCALERS = (preprocessing.StandardScaler, preprocessing.MinMaxScaler)
 _SCALERS += (preprocessing.RobustScaler, preprocessing.MaxAbsScaler)  # type: ignore[assignment]

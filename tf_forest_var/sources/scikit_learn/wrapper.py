@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.schema import Schema
+from forest_var.trees.schema import Schema
 from tf_forest_var.sources.base import Source
+from tf_forest_var.trees.forest import Forest
 
 _FACTS = """
     dtype predicts_unseen leaves_hold_means depends_on_dtypes knows_size bag_advice least_leaf_rows

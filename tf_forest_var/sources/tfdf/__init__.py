@@ -6,7 +6,7 @@ from typing import Protocol
 
 import tensorflow as tf
 
-from tf_forest_var.core.schema import Schema
+from forest_var.trees.schema import Schema
 from tf_forest_var.sources import yggdrasil
 from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.tfdf.graph import Origin, trace_columns

@@ -9,14 +9,14 @@ from typing import cast
 import numpy as np
 import scipy.special
 
-from tf_forest_var.core import limits
-from tf_forest_var.core.aggregation import LEAST_EXPECTILE_GAP
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.ranking import CategorySplits, ranked, with_missing_range
-from tf_forest_var.core.steps import above
+from forest_var import limits
+from forest_var.trees.aggregation import LEAST_EXPECTILE_GAP
 from tf_forest_var.sources.boosters.trees import Unsupported, joined, refuse_task
 from tf_forest_var.sources.xgboost import ubjson
 from tf_forest_var.sources.xgboost.trees import checked_tree, read_tree
+from tf_forest_var.trees.forest import Forest
+from tf_forest_var.trees.ranking import CategorySplits, ranked, with_missing_range
+from tf_forest_var.trees.steps import above
 
 _LINKS = {"count:poisson": "log", "reg:gamma": "log", "reg:tweedie": "log", "reg:logistic": "logit"}
 _PLAIN = (

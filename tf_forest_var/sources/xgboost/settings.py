@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tf_forest_var.core.forest import Forest
 from tf_forest_var.sources.base import LossTraces
 from tf_forest_var.sources.boosters.source import gradient_sums
 from tf_forest_var.sources.xgboost.document import Document
+from tf_forest_var.trees.forest import Forest
 
 Parameters = dict[str, object]
 _OF_THE_RUN = ("device", "eval_metric", "process_type", "updater", "updater_seq", "verbosity")

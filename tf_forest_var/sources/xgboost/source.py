@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.schema import Dtypes
+from forest_var.trees.schema import Dtypes
 from tf_forest_var.sources.base import Imported, Loss, Source
 from tf_forest_var.sources.boosters.columns import Columns, categories_in
 from tf_forest_var.sources.boosters.source import (
@@ -20,6 +19,7 @@ from tf_forest_var.sources.boosters.source import (
 from tf_forest_var.sources.dtypes import Table, as_category
 from tf_forest_var.sources.xgboost import settings
 from tf_forest_var.sources.xgboost.document import Document
+from tf_forest_var.trees.forest import Forest
 from tf_forest_var.util.extras import import_extra
 
 # Under these, the weight that XGBoost records for a leaf is its number of rows.

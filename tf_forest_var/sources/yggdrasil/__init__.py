@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Sequence
 
-from tf_forest_var.core.schema import Schema
+from forest_var.trees.schema import Schema
 from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.yggdrasil.boosting import BoostedSource
 from tf_forest_var.sources.yggdrasil.features import Input, inputs_of, read_features

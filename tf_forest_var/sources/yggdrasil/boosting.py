@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.schema import Schema
+from forest_var.trees.schema import Schema
 from tf_forest_var.sources.dtypes import Table
 from tf_forest_var.sources.yggdrasil.library import ydf
 from tf_forest_var.sources.yggdrasil.settings import Hyperparameters, Settings, shape_of_trees
 from tf_forest_var.sources.yggdrasil.trainer import Trainer
+from tf_forest_var.trees.forest import Forest
 
 
 def _shrinkages(node: ydf.tree.AbstractNode) -> list[float]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
-from tf_forest_var.core.schema import Categories, Feature
+from forest_var.trees.schema import Categories, Feature
 
 
 class Input(NamedTuple):

@@ -6,25 +6,24 @@ YDF's own `iter_trees` builds several Python objects per node, and takes many ti
 import gzip
 import struct
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 from google.protobuf.message import Message
 
-from tf_forest_var.core.forest import Forest, Projection
-from tf_forest_var.core.schema import Schema
+from forest_var.trees.schema import Schema
 from tf_forest_var.sources.yggdrasil.library import ydf
-from tf_forest_var.util import protos
+from tf_forest_var.trees.forest import Forest, Projection
+from tf_forest_var.wrappers.protos import Messages
 
 _FILE_HEADER = struct.Struct("<2sHB3x")  # Magic, version, whether the rest is compressed.
 _NODES_PER_PASS = 1 << 16
 _POISSON_LOSS = 7
 
 
-def _records(file: Path) -> Iterator[tf.Tensor]:
+def _records(file: Path) -> Iterator[Messages]:
     """Splits a blob sequence, in which each record follows its length."""
     content = file.read_bytes()
     magic, version, is_compressed = _FILE_HEADER.unpack_from(content)
@@ -41,30 +40,23 @@ def _records(file: Path) -> Iterator[tf.Tensor]:
             records.append(content[start:end])
             if end >= size:
                 break
-        yield tf.constant(np.array(records, object))
+        yield Messages(records)
 
 
-def _fields(messages: tf.Tensor, fields: Mapping[int, tf.DType]) -> list[tf.Tensor]:
-    """Absent fields are 0 or empty."""
-    if not len(messages):
-        return [tf.zeros([0], dtype) for dtype in fields.values()]
-    return [values[:, 0] for values in protos.decode(messages, fields)[1]]
-
-
-def _decode(nodes: tf.Tensor) -> list[np.ndarray]:
+def _decode(nodes: Messages) -> list[np.ndarray]:
     """The field numbers are those of YDF's model/decision_tree/decision_tree.proto."""
-    regressor, condition = _fields(nodes, {2: tf.string, 3: tf.string})
-    is_leaf = condition == b""
-    value, distribution = _fields(regressor[is_leaf], {1: tf.float32, 2: tf.string})
-    (weight,) = _fields(distribution, {3: tf.float64})
-    missing, attribute, test = _fields(
-        condition[~is_leaf], {1: tf.int32, 2: tf.int32, 3: tf.string}
+    regressor, condition = nodes.nested(2, 3)
+    is_leaf = condition.are_empty()
+    leaves, splits = regressor[is_leaf], condition[~is_leaf]
+    (value,), (weight,) = (
+        leaves.numbers({1: np.float32}),
+        leaves.nested(2)[0].numbers({3: np.float64}),
     )
-    (higher,) = _fields(test, {2: tf.string})
-    (threshold,) = _fields(higher, {1: tf.float32})
-    is_other = higher == b""
-    parts = (is_leaf, value, weight, missing, attribute, threshold, is_other, test[is_other])
-    return [part.numpy() for part in parts]
+    (missing, attribute), (test,) = splits.numbers({1: np.int32, 2: np.int32}), splits.nested(3)
+    (higher,) = test.nested(2)
+    (threshold,), is_other = higher.numbers({1: np.float32}), higher.are_empty()
+    others = test[is_other].as_bytes()
+    return [is_leaf, value, weight, missing, attribute, threshold, is_other, others]
 
 
 def _link(is_leaf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +87,7 @@ def read_trees(
         headers = [
             file.read_bytes() for file in Path(folder).glob("gradient_boosted_trees_header.pb")
         ]
-        (weights,) = _fields(tf.constant([Path(folder, "header.pb").read_bytes()]), {4: tf.string})
+        (weights,) = Messages([Path(folder, "header.pb").read_bytes()]).nested(4)
     if not passes:
         raise ValueError("model has no trees.")
     is_leaf, value, weight, missing, attribute, threshold, is_other, other_tests = map(
@@ -128,14 +120,14 @@ def read_trees(
         category_sets={n: flags for n, flags in details.items() if isinstance(flags, np.ndarray)},
         projections={n: terms for n, terms in details.items() if isinstance(terms, Projection)},
     )
-    column = model.data_spec().columns[int(_fields(weights, {1: tf.int32})[0][0])]
-    name = column.name if weights[0] != b"" else None
+    column = model.data_spec().columns[int(weights.numbers({1: np.int32})[0][0])]
+    name = None if weights.are_empty()[0] else column.name
     return _boosted(forest, headers[0]) if headers else forest, name
 
 
 def _boosted(forest: Forest, header: bytes) -> Forest:
     """The field numbers are those of YDF's gradient_boosted_trees.proto."""
-    loss, base, is_raw = _fields(tf.constant([header]), {3: tf.int32, 4: tf.float32, 9: tf.int32})
+    loss, base, is_raw = Messages([header]).numbers({3: np.int32, 4: np.float32, 9: np.int32})
     has_link = loss[0] == _POISSON_LOSS and not is_raw[0]
     return forest.summed(float(base[0]), "log" if has_link else "identity")
 

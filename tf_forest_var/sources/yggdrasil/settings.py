@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tf_forest_var.core.forest import Forest
 from tf_forest_var.sources.yggdrasil.library import ydf
+from tf_forest_var.trees.forest import Forest
 
 Hyperparameters = Mapping[str, str | float | bool | None]
 # TF-DF lists these for every booster, and YDF refuses them together.

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.schema import Schema
+from forest_var.trees.schema import Schema
 from tf_forest_var.sources.dtypes import Table
 from tf_forest_var.sources.yggdrasil import bags
 from tf_forest_var.sources.yggdrasil.library import ydf
 from tf_forest_var.sources.yggdrasil.settings import Settings
 from tf_forest_var.sources.yggdrasil.trainer import Trainer
+from tf_forest_var.trees.forest import Forest
 
 _TREES_ONLY = {
     "compute_oob_performances": False,

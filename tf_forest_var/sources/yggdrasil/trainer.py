@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from google.protobuf.message import Message
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.schema import CATEGORY_BASE
+from forest_var.trees.schema import CATEGORY_BASE
 from tf_forest_var.sources.base import Source
 from tf_forest_var.sources.dtypes import Table
 from tf_forest_var.sources.yggdrasil.features import enum_name
 from tf_forest_var.sources.yggdrasil.library import quiet, ydf
 from tf_forest_var.sources.yggdrasil.nodes import read_trees
 from tf_forest_var.sources.yggdrasil.settings import Hyperparameters, Settings
+from tf_forest_var.trees.forest import Forest
 
 
 def _encoded_spec(data_spec: Message, columns: Sequence[int]) -> Message:

@@ -9,8 +9,7 @@ import pandas as pd
 import scipy.sparse
 from sklearn import pipeline
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.schema import ABSENT_CELL, Dtypes, is_sparse
+from forest_var.trees.schema import ABSENT_CELL, Dtypes, is_sparse
 from tf_forest_var.sources import import_model
 from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.dtypes import NARROW, Table, dtypes_of
@@ -19,6 +18,7 @@ from tf_forest_var.sources.scikit_learn.pipelines.needs import Needs, moved, wit
 from tf_forest_var.sources.scikit_learn.pipelines.raw_columns import RawColumns, needs_of
 from tf_forest_var.sources.scikit_learn.unwrapping import thawed
 from tf_forest_var.sources.scikit_learn.wrapper import Wrapper
+from tf_forest_var.trees.forest import Forest
 
 
 class _Folded(NamedTuple):

@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse
 from sklearn import base, impute, preprocessing
 
-from tf_forest_var.core.steps import REFUSED, Steps, above
+from forest_var.trees.step_table import REFUSED
 from tf_forest_var.sources.scikit_learn.pipelines.needs import (
     UNUSED,
     Function,
@@ -21,6 +21,7 @@ from tf_forest_var.sources.scikit_learn.pipelines.needs import (
     of_categories,
 )
 from tf_forest_var.sources.scikit_learn.unwrapping import on_arrays
+from tf_forest_var.trees.steps import Steps, above
 
 _UNSEEN = "\0unseen"
 

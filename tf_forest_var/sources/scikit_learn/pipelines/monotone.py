@@ -7,9 +7,10 @@ import numpy as np
 import sklearn
 from sklearn import base, preprocessing
 
-from tf_forest_var.core.steps import REFUSED, Steps, from_ordered, ordered
+from forest_var.trees.step_table import REFUSED, from_ordered, ordered
 from tf_forest_var.sources.scikit_learn.pipelines.needs import Needs, as_steps
 from tf_forest_var.sources.scikit_learn.unwrapping import on_arrays
+from tf_forest_var.trees.steps import Steps
 
 TRANSFORMERS = (
     *(preprocessing.StandardScaler, preprocessing.MinMaxScaler, preprocessing.MaxAbsScaler),

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tf_forest_var.core.schema import NONE_CATEGORY, word_of
-from tf_forest_var.core.steps import Steps, above
+from forest_var.trees.schema import NONE_CATEGORY, word_of
 from tf_forest_var.sources.boosters.columns import are_numbers
+from tf_forest_var.trees.steps import Steps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,9 +72,7 @@ def as_steps(function: Function) -> Steps:
         raise ValueError(
             f"model reads a column both as numbers and as text, like {function.categories[0]!r}."
         )
-    order = np.argsort(numbers := np.array(function.categories, float))
-    starts, values = numbers[order], function.values[order]
-    steps = Steps.of_ranges(function.column, starts, above(starts), values, function.other)
+    steps = Steps.of_numbers(function.column, function.categories, function.values, function.other)
     return dataclasses.replace(steps, missing=function.missing)
 
 

@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from tf_forest_var.core.forest import Forest
-from tf_forest_var.core.ranking import nodes_by_column, ranked
-from tf_forest_var.core.schema import (
+from forest_var.trees.schema import (
     CATEGORY_BASE,
     NONE_CATEGORY,
     Dtypes,
@@ -20,7 +18,7 @@ from tf_forest_var.core.schema import (
     is_sparse,
     word_of,
 )
-from tf_forest_var.core.steps import REFUSED, Steps, as_code
+from forest_var.trees.step_table import REFUSED
 from tf_forest_var.sources.boosters.columns import vocabulary
 from tf_forest_var.sources.dtypes import Table, as_category
 from tf_forest_var.sources.scikit_learn.pipelines.needs import (
@@ -32,6 +30,9 @@ from tf_forest_var.sources.scikit_learn.pipelines.needs import (
     at,
     constant,
 )
+from tf_forest_var.trees.forest import Forest
+from tf_forest_var.trees.ranking import nodes_by_column, ranked
+from tf_forest_var.trees.steps import Steps, as_code
 
 
 def needs_of(

@@ -10,10 +10,10 @@ import numpy as np
 import scipy.sparse
 from sklearn import pipeline
 
-from tf_forest_var.core.schema import ABSENT_CELL
-from tf_forest_var.core.steps import above
+from forest_var.trees.schema import ABSENT_CELL
 from tf_forest_var.sources.dtypes import Table
 from tf_forest_var.sources.scikit_learn.pipelines.needs import Needs, as_steps
+from tf_forest_var.trees.steps import above
 
 
 class Probe(NamedTuple):

@@ -1,0 +1,80 @@
+"""The functions of a row's signals of which every fitted curve is a weighted sum.
+
+There are three axes: the mean, u = log(1 + spread / floor), and the local bias in units of
+√(spread + floor). Each has ramps between knots at its quantiles. A curve is piecewise linear along
+u and along the bias, and changes its shape with the mean. Knots and floor come from the data, so
+all of it follows a shift or scale of the target.
+"""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from forest_var.arrays import namespace_of
+from forest_var.model.spread import Signals
+from forest_var.types import Array
+
+RAMPS = 5
+# A curve has a coefficient for each product of a factor in the mean (1, and its ramps) and a
+# factor in the other axes (1, u, the ramps of u, and those of the bias).
+SHAPE = (1 + RAMPS, 2 + 2 * RAMPS)
+FACTORS = sum(SHAPE)
+_LARGEST_U = 1536.0  # No two float64 differ by more. It makes u itself one long ramp.
+
+
+def coefficients(of_u: np.ndarray, of_mean: np.ndarray | float = 0) -> np.ndarray:
+    """The curve that has `of_u` for 1, u and perhaps u's ramps, and `of_mean` for the mean's."""
+    curve = np.zeros(SHAPE)
+    curve[0, : len(of_u)], curve[1:, 0] = of_u, of_mean
+    return curve
+
+
+class Basis(NamedTuple):
+    floor: Annotated[Array, 1]  # All trees can agree and still be wrong, so no spread counts as 0.
+    origin: Annotated[Array, 1]  # A typical mean.
+    ramps: Annotated[Array, FACTORS, 4]  # Each factor before clipping, linear in the three axes.
+
+    @classmethod
+    def of_knots(
+        cls, floor: float, origin: float, starts: np.ndarray, slopes: np.ndarray
+    ) -> "Basis":
+        """`starts` and `slopes` are `[3, RAMPS]`: for the mean less `origin`, u and the bias."""
+
+        def of_axis(axis: int, start: np.ndarray, slope: np.ndarray) -> np.ndarray:
+            rows = np.zeros((len(start), 4))
+            rows[:, 0], rows[:, 1 + axis] = -(start + (axis == 1) * np.log(floor)) * slope, slope
+            return rows
+
+        one, u = [[1, 0, 0, 0]], of_axis(1, np.zeros(1), np.array([1 / _LARGEST_U]))
+        mean, *others = map(of_axis, range(3), starts, slopes)
+        # Scaled by 6, because relu6 clips in one op.
+        return cls(
+            np.array([floor]), np.array([origin]), 6 * np.vstack([one, mean, one, u, *others])
+        )
+
+    def factors(self, signals: Signals) -> tuple[Array, Array]:
+        """`[SHAPE[0], rows]` and `[SHAPE[1], rows]`, in the units of `served`."""
+        xp, spread = namespace_of(signals.mean), signals.spread + self.floor
+        axes = [signals.mean - self.origin, xp.log(spread), signals.bias / xp.sqrt(spread)]
+        clipped = xp.relu6(xp.matmul(self.ramps, xp.stack([xp.ones_like(spread), *axes])))
+        return clipped[: SHAPE[0]], clipped[SHAPE[0] :]
+
+    def plain_factors(self, signals: Signals) -> tuple[np.ndarray, np.ndarray]:
+        """The same with 1, u and ramps from 0 to 1, as `coefficients` has them."""
+        of_mean, others = (factor / 6 for factor in self.factors(signals))
+        others[1] *= _LARGEST_U
+        return of_mean, others
+
+
+def served(curves: np.ndarray) -> np.ndarray:
+    """Turns `[curves, *SHAPE]` coefficients of the plain factors into what `evaluate` takes."""
+    units = np.full(SHAPE[1], 1 / 36)
+    units[1] *= _LARGEST_U
+    return (curves * units).reshape(-1, SHAPE[1])
+
+
+def evaluate(curves: Array, factors: tuple[Array, Array]) -> Array:
+    """`[curves, rows]`"""
+    (of_mean, others), xp = factors, namespace_of(factors[0])
+    shape = [xp.shape(curves)[0] // SHAPE[0], SHAPE[0], xp.shape(others)[1]]
+    return xp.sum(xp.reshape(xp.matmul(curves, others), shape) * of_mean, axis=1)

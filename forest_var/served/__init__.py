@@ -1,0 +1,1 @@
+"""From features to outputs, distributions and tables of results."""

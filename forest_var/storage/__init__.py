@@ -1,0 +1,1 @@
+"""Reads and writes fitted models. docs/format.md specifies the format."""

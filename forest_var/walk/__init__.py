@@ -1,0 +1,1 @@
+"""Takes encoded rows to their leaves, and sums up the leaves' values."""

@@ -1,0 +1,96 @@
+"""Walks the trees through the C API, on NumPy arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from forest_var.model.second_trees import SecondTrees
+from forest_var.trees.ensemble import Ensemble
+from forest_var.trees.packed_forest import PackedForest
+from forest_var.trees.step_table import REFUSED
+from forest_var.types import Array
+from forest_var.walk import c_api
+from forest_var.walk.engine import Engine, Summary
+from forest_var.walk.recording import Recorded, instructions
+
+
+def leaves_in(words: np.ndarray, stepped: np.ndarray, trees: range, threads: int) -> np.ndarray:
+    """`[rows, trees]`, numbered within each tree of a packed forest."""
+    return c_api.Walker(words, None, 0, "float32", threads).leaves(stepped, trees)
+
+
+def _summaries(sums: Array, targets: int, runs: int) -> list[Summary]:
+    """Names the `[rows, sums]` that the C API's walk gives."""
+    width, result = sums.shape[1] // runs, []
+    for start in range(0, sums.shape[1], width):
+        starts = range(start, end := start + 4 * targets, targets)
+        exact = (sums[:, at] if targets == 1 else sums[:, at : at + targets] for at in starts)
+        result.append(Summary._make([*exact, sums[:, end : start + width]]))
+    return result
+
+
+class HostEngine(Engine):
+    def __init__(self, ensemble: Ensemble, threads: int) -> None:
+        """0 threads means one for each CPU."""
+        super().__init__(ensemble)
+        self.threads, schema = threads, ensemble.schema
+        self.walker = c_api.Walker(
+            ensemble.packed.words, ensemble.steps, schema.num_columns, schema.dtype, threads
+        )
+
+    def stepped(self, x: np.ndarray) -> np.ndarray:
+        """The matrix that the trees read."""
+        if not (steps := self.ensemble.steps):
+            return x
+        stepped = self.walker.steps(x)
+        if np.fmin.reduce(stepped, None, initial=0) == REFUSED:
+            row, function = np.argwhere(stepped == REFUSED)[0]
+            column = steps.layout[function, 0]
+            raise ValueError(self.schema.refusal(column, f"{x[row, column]:g}")) from None
+        return stepped
+
+    def leaves(self, x: np.ndarray, trees: range) -> np.ndarray:
+        """`[rows, trees]`, numbered within each tree."""
+        return self.walker.leaves(self.stepped(x), trees)
+
+    def table_rows(self, x: Array) -> Array:
+        return self._numbered(self.leaves(x, range(self.num_trees)), self.leaf_offsets)
+
+    def second_table_rows(self, x: Array, second: SecondTrees) -> Array:
+        leaves = leaves_in(second.words, self.stepped(x), range(self.num_trees), self.threads)
+        return self._numbered(leaves, PackedForest(second.words).leaf_offsets)
+
+    def run(self, plan: c_api.Plan, x: np.ndarray) -> np.ndarray:
+        try:
+            return plan(x)
+        except c_api.RefusedRow:
+            self.stepped(x)  # Names the row's feature.
+            raise
+
+    def _over_trees(
+        self, x: Array, table: Array, targets: int, dtype: np.dtype, runs: list[range]
+    ) -> list[Summary]:
+        recorder = RecordingEngine(self)
+        recorder._over_trees(x, table, targets, dtype, runs)
+        return _summaries(self.run(recorder.plan([recorder.sums]), x).T, targets, len(runs))
+
+
+class RecordingEngine(Engine):
+    """Gives stand-ins for the sums of one walk. What is computed from them becomes a program."""
+
+    def __init__(self, engine: HostEngine) -> None:
+        super().__init__(engine.trees)
+        self._walker = engine.walker
+
+    def table_rows(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def _over_trees(
+        self, x: Array, table: Array, targets: int, dtype: np.dtype, runs: list[range]
+    ) -> list[Summary]:
+        self._walk = table, targets, runs
+        self.sums = Recorded.of_sums(len(runs) * (2 * targets + table.shape[1]))
+        return _summaries(self.sums, targets, len(runs))
+
+    def plan(self, outputs: Sequence[Array]) -> c_api.Plan:
+        return c_api.Plan(self._walker, *self._walk, instructions(outputs))

@@ -1,1 +1,0 @@
-"""Trees, features and leaf statistics as NumPy arrays."""

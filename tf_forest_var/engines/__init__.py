@@ -1,1 +1,0 @@
-"""The ways from encoded rows to leaves: native ops, stock ops, or leaves that are given."""

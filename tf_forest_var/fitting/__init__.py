@@ -1,0 +1,1 @@
+"""adapt and calibrate, on NumPy arrays. Each makes parts of a `FittedModel`."""

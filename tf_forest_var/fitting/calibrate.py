@@ -1,0 +1,147 @@
+"""The steps of `calibrate`: honest residuals first, and then each target's curves."""
+
+import dataclasses
+
+import numpy as np
+
+from forest_var.model.calibration import Calibrated, CalibrationRecord, Method
+from forest_var.model.fitted import FittedModel
+from forest_var.model.levels import interval_levels
+from forest_var.model.spread import OF_RESIDUALS
+from tf_forest_var.data.rows import Rows
+from tf_forest_var.fitting.context import Context
+from tf_forest_var.fitting.curves import level_grid
+from tf_forest_var.fitting.curves.scaled_support import ScaledSupport, usual_limits
+from tf_forest_var.fitting.curves.target_fit import TargetFit
+from tf_forest_var.fitting.options import Options
+from tf_forest_var.fitting.refits import Refitter
+from tf_forest_var.fitting.residuals import (
+    cross_validation,
+    given_predictions,
+    held_out,
+    out_of_bag,
+    provenance,
+)
+from tf_forest_var.fitting.residuals.evidence import (
+    ROWS_TO_FIT,
+    Evidence,
+    Residuals,
+)
+from tf_forest_var.fitting.residuals.folds import DEFAULT_FOLDS
+from tf_forest_var.fitting.residuals.provenance import Plan
+from tf_forest_var.fitting.shard import Shard, check_rows
+from tf_forest_var.wrappers.threads import one_blas_thread
+
+_FEWEST_RECORDS = 8  # By chance, a part has this many less than once in a hundred times.
+
+
+class TooFewRows(ValueError):
+    """A conformal interval from so few would be the whole line."""
+
+
+def _require_rows(found: int, needed: int, kind: str, coverage: float) -> None:
+    if found < needed:
+        raise TooFewRows(
+            f"Too few rows for coverage={coverage}: it needs {needed} {kind}, and x has {found}."
+        )
+
+
+def _residuals(context: Context, leaf_table: np.ndarray, plan: Plan, options: Options) -> Residuals:
+    engine, rows, groups = context.engine, plan.rows, plan.groups
+    if options.predictions is not None:
+        return given_predictions.residuals(context, leaf_table, rows, groups, options.predictions)
+    if plan.bags:
+        return out_of_bag.residuals(engine, rows, plan.bags, groups)
+    if plan.folds and context.source:
+        refit = Refitter(engine, context.source, rows)
+        return cross_validation.residuals(context, refit, groups, plan.folds, options.verbose)
+    needed = 2 * level_grid.rows_for_coverage(options.coverage)
+    _require_rows(len(rows), needed, "held-out rows", options.coverage)
+    return held_out.residuals(engine, leaf_table, rows, groups, plan.adapt_saw_rows)
+
+
+def _once_per_group(plan: Plan, target: int) -> np.ndarray:
+    """A value that one group repeats is not a common one."""
+    counted = plan.rows.counted
+    y = plan.rows.given_y[counted, target]
+    return y if plan.groups is None else np.unique(np.c_[plan.groups[counted], y], axis=0)[:, 1]
+
+
+def _is_falling(y: np.ndarray, plan: Plan) -> bool:
+    """Whether later rows go below all earlier ones, so that the lowest so far is no floor.
+
+    Of exchangeable rows, about one in each part would. A table that is sorted by y is no series.
+    """
+    folds = plan.folds
+    if not folds and not plan.bags and np.any(np.diff(y) > 0):
+        parts = np.array_split(np.arange(len(y)), DEFAULT_FOLDS)
+        folds = [(np.arange(part[0]), part) for part in parts[1:] if len(part)]
+    return any(
+        np.sum(y[test] < y[train].min()) >= max(_FEWEST_RECORDS, 0.05 * len(test))
+        for train, test in folds or ()
+    )
+
+
+def _precision(context: Context) -> float:
+    """The relative error that a leaf's value may have, from its sum or its stored type."""
+    ensemble = context.model.ensemble
+    some = ensemble.leaf_values[:4096] if ensemble else np.zeros(1)
+    with np.errstate(over="ignore"):
+        is_float32 = np.all(some == some.astype(np.float32)) and np.any(
+            some != some.astype(np.float16)
+        )
+    return 2.0**-22 if is_float32 else 2.0**-40
+
+
+def calibrated(
+    context: Context, rows: Rows, options: Options, has_own_weights: bool
+) -> FittedModel:
+    coverage, leaf_table = float(options.coverage), context.model.statistics.table
+    needed = level_grid.rows_for_coverage(coverage)
+    y = rows.given_y[rows.counted]
+    limits = options.limits_of(y)
+    _require_rows(len(y), needed, "rows or more", coverage)
+    check_rows(context, rows)
+    plan = provenance.plan(context, Shard.behind(context.model), rows, options)
+    if plan.method is Method.HELD_OUT and rows.weights is not None:
+        if has_own_weights:
+            raise ValueError("sample_weight is for a training set's weights, but x is held out.")
+        plan = dataclasses.replace(plan, rows=dataclasses.replace(plan.rows, weights=None))
+    method, residuals = plan.method, _residuals(context, leaf_table, plan, options)
+    # Folds in time order leave the first rows out, and their errors are not those of the past.
+    if residuals.kind is OF_RESIDUALS and not residuals.to_rank and residuals.rows == len(y):
+        some = plan.rows[plan.rows.counted[:: 1 + len(y) // ROWS_TO_FIT]]
+        in_sample = Evidence.walked(
+            context.engine, some, OF_RESIDUALS, leaf_table, residuals.columns
+        )
+        residuals = residuals._replace(in_sample=in_sample)
+    ranking = residuals.to_rank or residuals.to_fit
+    _require_rows(len(ranking.y), needed, f"residuals ({method.value})", coverage)
+    ranked = round(min(ranking.take((slice(None), k)).effective_rows() for k in range(len(limits))))
+    if ranked < needed:
+        raise TooFewRows(
+            f"Too few groups for coverage={coverage}: it needs {needed} independent residuals, and "
+            f"the groups or copies in x are worth about {ranked}."
+        )
+
+    levels = grid = level_grid.grid_for(ranked, coverage)
+    quantiles = options.quantile_levels()
+    if len(inside := quantiles[(grid[0] < quantiles) & (quantiles < grid[-1])]):
+        kept = np.r_[inside.round(15), interval_levels(coverage), grid[[0, -1]]]
+        levels = level_grid.with_levels(grid, kept)
+    curves = []
+    for target, limit in enumerate(limits):
+        transform = context.engine.schema.transform_of(target)
+        values, series = _once_per_group(plan, target), plan.rows.given_y[:, target]
+        is_open = (_is_falling(series, plan), _is_falling(-series, plan))
+        scaled = ScaledSupport(values, limit or usual_limits(values, is_open), transform, not limit)
+        with one_blas_thread():
+            fitted = TargetFit(residuals, target, scaled, _precision(context))
+            curves.append(fitted.curves(grid, levels, coverage).flat())
+    if not np.isfinite(curves).all():
+        raise ValueError("y is too large: its residuals overflow float64. Rescale it.")
+    groups = 0 if plan.groups is None else len(np.unique(plan.groups))
+    record = CalibrationRecord(coverage, method, residuals.rows, groups, levels, quantiles)
+    table = residuals.kind.table(leaf_table, **residuals.columns)
+    calibration = Calibrated(table, np.stack(curves), record.flat())
+    return dataclasses.replace(context.model, calibration=calibration)

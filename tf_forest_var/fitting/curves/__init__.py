@@ -1,0 +1,1 @@
+"""What is fitted to honest residuals: the calibrated mean, variance and quantiles."""

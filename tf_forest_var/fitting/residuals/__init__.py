@@ -1,0 +1,1 @@
+"""Where honest residuals come from, and the proofs that they are honest."""

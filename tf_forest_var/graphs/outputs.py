@@ -1,0 +1,59 @@
+"""Outputs and distributions as tensors."""
+
+import numpy as np
+import tensorflow as tf
+
+from forest_var.served.calibrated import CalibratedRows
+from forest_var.served.distribution import Distribution
+from forest_var.served.host_outputs import HostOutputs
+from forest_var.served.outputs import Outputs
+from forest_var.types import Array, Features, Values
+from tf_forest_var.graphs.tensor_columns import is_tensor
+from tf_forest_var.wrappers import forks
+
+do_not_convert = tf.autograph.experimental.do_not_convert
+
+
+class TensorOutputs(Outputs):
+    """Computes with TensorFlow's ops, whatever the features are."""
+
+    def encoded(self, x: Features) -> Array:
+        return tf.convert_to_tensor(self.encoder(x))
+
+
+class EagerOutputs(HostOutputs):
+    """Computes as a predictor does, which is much faster than eager ops, and takes tensors too."""
+
+    def encoded(self, x: Features) -> Array:
+        if isinstance(x, tf.Tensor) and x.dtype in (tf.float32, tf.float64):
+            x = np.asarray(x)
+        return np.asarray(self.encoder(x))
+
+
+class TensorDistribution(Distribution):
+    __doc__ = Distribution.__doc__
+
+    quantile = do_not_convert(Distribution.quantile)
+    cdf = do_not_convert(Distribution.cdf)
+    moments = do_not_convert(Distribution.moments)
+    interval = do_not_convert(Distribution.interval)
+    sample = do_not_convert(Distribution.sample)
+
+    @property
+    def _rows(self) -> CalibratedRows:
+        """One that was made eagerly may still be asked in a graph."""
+        if tf.executing_eagerly():
+            return self._walked
+        return self._walked._replace(sums=list(map(tf.convert_to_tensor, self._walked.sums)))
+
+    def _numbers(self, name: str, given: float | Values) -> Array:
+        if not is_tensor(given):
+            return super()._numbers(name, given)
+        points = tf.convert_to_tensor(given)
+        if not (points.dtype.is_floating or points.dtype.is_integer):
+            raise TypeError(f"{name} must hold numbers, got a tensor of {points.dtype.name}.")
+        return self._xp.asarray(tf.cast(points, tf.float64))
+
+    def _result(self, values: Array) -> tf.Tensor:
+        forks.require_tensorflow()
+        return tf.convert_to_tensor(values)

@@ -1,1 +1,0 @@
-"""A layer without Keras: its state, the changes to it, and its storage."""

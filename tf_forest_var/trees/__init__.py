@@ -1,0 +1,1 @@
+"""The neutral form of a model that every source produces, and how it is packed."""

@@ -1,0 +1,1 @@
+"""Wraps the TensorFlow ops that fitting uses, so that it sees NumPy arrays only."""
