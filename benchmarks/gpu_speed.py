@@ -97,12 +97,21 @@ def print_moments(results: list[dict], peak_bytes_per_second: float) -> None:
         )
 
 
-def print_walk(result: dict) -> None:
-    gpu, cpu = result["seconds"], result["cpu_seconds"]
-    shape = f"{result['rows']:,} rows x {result['trees']} trees of depth {result['depth']}"
-    print(f"\nThe walk, {shape}, in ms. The target is 10x the CPU.")
-    print_row("GPU", "CPU", "CPU threads", "speed-up")
-    print_row(milliseconds(gpu), milliseconds(cpu), result["cpu_threads"], f"{cpu / gpu:.1f}x")
+def print_walks(results: list[dict]) -> None:
+    rows, threads = results[0]["rows"], results[0]["cpu_threads"]
+    print(f"\nThe walk, {rows:,} rows, in ms. The target is 10x the CPU on {threads} threads.")
+    print_row("trees", "depth", "table columns", "GPU", "CPU", "speed-up", "copying x")
+    for result in results:
+        gpu, cpu = result["seconds"], result["cpu_seconds"]
+        print_row(
+            result["trees"],
+            result["depth"],
+            result["width"],
+            milliseconds(gpu),
+            milliseconds(cpu),
+            f"{cpu / gpu:.1f}x",
+            milliseconds(result["copy_seconds"]),
+        )
 
 
 def main() -> None:
@@ -111,10 +120,12 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=10_000_000, help="the walk takes a tenth")
     arguments = parser.parse_args()
     output = subprocess.check_output([arguments.program, str(arguments.rows)], text=True)
-    device, *moments, walk = map(json.loads, output.splitlines())
+    device, *results = map(json.loads, output.splitlines())
+    moments = [result for result in results if result["job"] == "moments"]
+    walks = [result for result in results if result["job"] == "walk"]
     print(f"On {device['device']}")
     print_moments(moments, device["peak_bytes_per_second"])
-    print_walk(walk)
+    print_walks(walks)
 
 
 if __name__ == "__main__":

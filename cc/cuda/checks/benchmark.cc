@@ -5,8 +5,8 @@
 #include <cstdio>
 #include <random>
 #include <stdexcept>
-#include <thread>
 
+#include "cc/core/thread_pool.h"
 #include "cc/cuda/checks/sides.h"
 #include "cc/tests/random_forest.h"
 
@@ -72,33 +72,45 @@ void TimeMoments(int64_t rows, int64_t leaves, double crowding) {
          TimeWithPooledScratch(gpu, job, true));
 }
 
-double TimeWalk(Side& side, const testing::RandomForest& forest, const std::vector<float>& x) {
+struct TimedWalk {
+  double seconds;
+  std::vector<float> variance;
+};
+
+TimedWalk TimeWalk(Side& side, const testing::RandomForest& forest, const std::vector<float>& x,
+                   int64_t width) {
   const Features features = side.PlaceFeatures(forest.words(), x);
-  const LeafTable table{side.Place(std::vector<double>(2 * forest.num_leaves(), 1)),
-                        static_cast<uint32_t>(forest.num_leaves()), 2};
+  const LeafTable table{side.Place(testing::Random(1).Uniforms(width * forest.num_leaves(), 0, 1)),
+                        static_cast<uint32_t>(forest.num_leaves()), width};
   const auto output = [&] { return side.New<float>(features.rows); };
-  float* mean = output();
-  const VarianceJob job{features, table, 1, false, mean, output(), output(), output(), nullptr};
-  return BestSeconds([&] {
+  float* variance = output();
+  double* extras = side.New<double>(features.rows * (width - 2));
+  const VarianceJob job{features, table, 1, false, output(), output(), output(), variance, extras};
+  const double seconds = BestSeconds([&] {
     side.Run(job);
-    side.Read(mean, 1);  // Waits for the stream.
+    side.Read(variance, 1);  // Waits for the stream.
   });
+  return {seconds, side.Read(variance, features.rows)};
 }
 
-void TimeWalks(int64_t rows) {
-  constexpr int kDepth = 12;
-  const testing::RandomForest forest(
-      {kTrees, 16, kDepth, testing::TreeShape::kBalanced, kThreshold}, 1);
+// `width` is that of the leaf table: 2 for a plain layer, and 4 for a calibrated one.
+void TimeWalks(int64_t rows, int trees, int depth, int width) {
+  const testing::RandomForest forest({trees, 16, depth, testing::TreeShape::kBalanced, kThreshold},
+                                     1);
   const std::vector<float> x = forest.Rows(rows, 1, false);
-  std::vector<std::thread> helpers;
-  const int threads = std::max(1u, std::thread::hardware_concurrency());
-  Side gpu, cpu(Executor{threads, [&](std::function<void()> work) { helpers.emplace_back(work); }});
-  const double cpu_seconds = TimeWalk(cpu, forest, x);
-  for (std::thread& helper : helpers) helper.join();
-  printf(R"({"job": "walk", "rows": %ld, "trees": %d, "depth": %d, "seconds": %g, )"
-         R"("cpu_seconds": %g, "cpu_threads": %d})"
+  const Executor all_cores = PooledExecutor(0);
+  Side gpu, cpu(all_cores);
+  const TimedWalk on_cpu = TimeWalk(cpu, forest, x, width);
+  const TimedWalk on_gpu = TimeWalk(gpu, forest, x, width);
+  if (on_gpu.variance != on_cpu.variance) throw std::runtime_error("The GPU and the CPU disagree.");
+  float* placed = gpu.Place(x);
+  const double copy_seconds =
+      BestSeconds([&] { Copy(gpu.device, placed, x.data(), x.size() * sizeof(float)); });
+  printf(R"({"job": "walk", "rows": %ld, "trees": %d, "depth": %d, "width": %d, "seconds": %g, )"
+         R"("copy_seconds": %g, "cpu_seconds": %g, "cpu_threads": %d})"
          "\n",
-         rows, kTrees, kDepth, TimeWalk(gpu, forest, x), cpu_seconds, threads);
+         rows, trees, depth, width, on_gpu.seconds, copy_seconds, on_cpu.seconds,
+         all_cores.threads);
 }
 
 }  // namespace
@@ -114,7 +126,8 @@ int main(int argc, char** argv) try {
   for (const int64_t leaves : {256, 4096, 16384}) {
     for (const double crowding : {0.0, 0.9}) TimeMoments(rows, leaves, crowding);
   }
-  TimeWalks(rows / 10);
+  TimeWalks(rows / 10, kTrees, 12, 2);  // A random forest.
+  TimeWalks(rows / 10, 500, 6, 4);      // A calibrated booster.
 } catch (const std::exception& error) {
   fprintf(stderr, "The benchmark could not run. %s\n", error.what());
   return 1;

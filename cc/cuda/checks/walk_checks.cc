@@ -37,6 +37,14 @@ auto Variances(Side& side, const Features& features, const LeafTable& table, int
   return std::pair(side.Read(out, 4 * size), side.Read(extras, extra_size));
 }
 
+// Narrows the forest as PrepareTreeRangeVariance does. The nodes and the leaf table stay whole.
+Features TreeRange(Features features, int first_tree, int trees) {
+  features.forest.roots += first_tree;
+  features.forest.leaf_offsets += first_tree;
+  features.forest.size.trees = trees;
+  return features;
+}
+
 void CheckForest(const ForestSpec& spec, int64_t rows) {
   const RandomForest forest(spec, rows), second(spec, rows + 1);
   const std::vector<float> x = forest.Rows(rows, 7);
@@ -56,6 +64,13 @@ void CheckForest(const ForestSpec& spec, int64_t rows) {
   });
   expect_same("three targets and extra columns", [&](Side& side, const Features& f) {
     return Variances<double>(side, f, PlaceTable(side, forest, 14), 3);
+  });
+  expect_same("a calibrated layer's four columns", [&](Side& side, const Features& f) {
+    return Variances<float>(side, f, PlaceTable(side, forest, 4), 1);
+  });
+  expect_same("variance over a range of trees", [&](Side& side, const Features& f) {
+    const Features middle = TreeRange(f, spec.trees / 3, (spec.trees + 1) / 2);
+    return Variances<double>(side, middle, PlaceTable(side, forest, 4), 1);
   });
   expect_same("two trees", [&](Side& side, const Features& f) {
     double* within = side.New<double>(rows * 2);
@@ -105,6 +120,7 @@ void CheckWalks() {
   CheckForest({1, 6, 200, TreeShape::kChain}, 200);
   CheckForest({33, 90, 8, TreeShape::kBalanced}, 200);  // Two key tiles of over 48 KiB together.
   CheckForest({8, 500, 8, TreeShape::kBalanced}, 200);  // Too wide for a key tile.
+  CheckForest({500, 16, 6, TreeShape::kBalanced, kThreshold}, 200);  // A booster.
   CheckProductsAreRounded();
   CheckDamagedForest();
 }
