@@ -20,7 +20,7 @@ from timing import header, options, row
 
 import tf_forest_var as tfv
 
-SPLITS = {"yacht": 20, "energy": 20, "concrete": 20, "power": 20, "protein": 5}
+SPLITS = {"yacht": 20, "energy": 20, "concrete": 20, "power": 5, "protein": 1}
 SPLITS |= {"diamonds": 1, "CPS1988": 1, "flights": 1}
 logging.disable(logging.INFO)
 

@@ -11,6 +11,7 @@ from sklearn.model_selection import KFold
 from timing import header, options, row
 
 import tf_forest_var as tfv
+from tf_forest_var.fitting.curves.quantile_fit import pinball_loss
 
 CRPS_LEVELS = (np.arange(100) + 0.5) / 100
 CHECKED_LEVELS = np.arange(1, 100) / 100
@@ -19,8 +20,7 @@ FURTHER = ("DoctorVisits", "CreditCard", "movies", "GSS7402")
 
 
 def crps(quantiles, y):
-    gap = y[:, None] - quantiles
-    return 2 * np.mean(gap * (CRPS_LEVELS - (gap < 0)))
+    return 2 * np.mean(pinball_loss(y[:, None] - quantiles, CRPS_LEVELS))
 
 
 def by_crepes(model, x, y, new):

@@ -1,12 +1,17 @@
 """Everything before serving: import, adapt, second trees, calibration and the jackknife."""
 
+import functools
 import pickle
 
 import forestci
+import lightgbm
 import numpy as np
-from forests import SHAPES, STANDARD, Shape
+import xgboost
+from forests import SHAPES, STANDARD, Shape, as_frame
 from predict import adapted
 from quantile_forest import RandomForestQuantileRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from timing import duration, header, options, race, row
 
 import tf_forest_var as tfv
@@ -45,6 +50,25 @@ def adapt(threads):
     race_adapt(
         "adapt, YDF", model, frame, frame["y"].to_numpy(), lambda: model.predict_leaves(frame)
     )
+
+
+def parity(threads):
+    """What asking the model's own predict adds to adapt on 100,000 rows."""
+    x, y = STANDARD.rows(100_000, seed=1)
+    booster = functools.partial(lightgbm.LGBMRegressor, verbose=-1, n_jobs=threads)
+    models = {
+        "LightGBM": booster(),
+        "XGBoost": xgboost.XGBRegressor(n_jobs=threads),
+        "pipeline": make_pipeline(StandardScaler(), booster()),
+    }
+    models = {name: model.fit(as_frame(x), y) for name, model in models.items()}
+    models |= {"forest": STANDARD.sklearn_model(threads), "YDF": STANDARD.ydf_model()}
+    for name, model in models.items():
+        rows = x if name == "forest" else as_frame(x)
+        checked, unchecked = adapted(model, rows, y), adapted(model, rows, y)
+        unchecked.estimator.state.source.can_predict = False
+        calls = (functools.partial(layer.adapt, rows, y) for layer in (checked, unchecked))
+        report(f"adapt, 100,000 rows, {name}", next(calls), "without the check", next(calls), 9)
 
 
 def imports(threads):
@@ -132,6 +156,6 @@ def quantiles(threads):
 if __name__ == "__main__":
     given = options(__doc__)
     header("Job", "Ours", "Against", "Its time", "Ours is")
-    for part in (adapt, imports, two_tree, calibrate, jackknife, quantiles):
+    for part in (adapt, parity, imports, two_tree, calibrate, jackknife, quantiles):
         if given.only in part.__name__:
             part(given.threads)

@@ -1,13 +1,15 @@
-"""One forest through each interface and container that users call it with."""
+"""A booster and a forest, through each interface and container that users call them with."""
 
 import concurrent.futures
+import functools
 import tempfile
 
 import keras
+import lightgbm
 import numpy as np
 import peers
 import tensorflow as tf
-from forests import SHAPES, STANDARD, as_frame
+from forests import STANDARD, as_frame
 from predict import adapted
 from timing import cycling, duration, header, options, race, ratios, row
 
@@ -21,22 +23,10 @@ def loaded_signature(save):
     return lambda x: loaded.signatures["serving_default"](inputs=x)
 
 
-def in_graphs(layer, width):
-    spec = tf.TensorSpec([None, width], name="inputs")
+def in_graphs(layer, width, dtype=tf.float32):
+    spec = tf.TensorSpec([None, width], dtype, name="inputs")
     saved = loaded_signature(lambda path: tfv.export(layer, path, native=True))
     return tf.function(layer, input_signature=[spec]), saved
-
-
-def empty_graphs(keys, width):
-    """The least that a call with the same signature can cost."""
-    module = tf.Module()
-    module.serve = tf.function(
-        lambda inputs: dict.fromkeys(keys, tf.cast(inputs[:, 0], tf.float64)),
-        input_signature=[tf.TensorSpec([None, width], name="inputs")],
-    )
-    return module.serve, loaded_signature(
-        lambda path: tf.saved_model.save(module, path, module.serve)
-    )
 
 
 def throughput(threads):
@@ -79,33 +69,39 @@ def throughput(threads):
         row(name, *columns[0][name], *columns[1][name])
 
 
-def latency(threads):
-    header("Forest", "Rows", "tf.function", "Of empty", "SavedModel", "Of empty", "ONNX Runtime")
-    for name in ("10 trees", "100 trees, depth 16", "fully grown", "1,000 trees"):
-        shape = SHAPES[name]
-        model = shape.sklearn_model(threads)
-        layer = adapted(model, *shape.rows())
-        calls = dict(zip(["function", "saved"], in_graphs(layer, shape.features), strict=True))
-        empty = empty_graphs(layer(shape.rows(1)[0]), shape.features)
-        calls |= zip(["empty function", "empty saved"], empty, strict=True)
-        onnx = peers.onnx_runtime(model, threads)
-        for rows in (1, 32):
-            # Fresh rows each call, or their paths would stay in the cache.
-            batches = np.split(shape.rows(rows * 2000, seed=1)[0], 2000)
-            tensors = list(map(tf.constant, batches))
-            for call in (calls["function"], calls["saved"]):
-                np.testing.assert_allclose(call(tensors[0])["mean"], model.predict(batches[0]))
-            contenders = {key: cycling(call, tensors) for key, call in calls.items()}
-            times = race(contenders | {"ONNX": cycling(onnx, batches)}, rounds=7)
-            cells = [
-                (duration(times[key]), *ratios(times, [key], f"empty {key}"))
-                for key in ("function", "saved")
-            ]
-            row(name, rows, *cells[0], *cells[1], duration(times["ONNX"]))
+def ways_to_serve(threads):
+    """A calibrated LightGBM model of 300 trees, with all its outputs."""
+    model = lightgbm.LGBMRegressor(n_estimators=300, verbose=-1, n_jobs=threads)
+    layer = adapted(model.fit(*STANDARD.rows()), *STANDARD.rows())
+    layer.calibrate(*STANDARD.rows(8000, seed=2), held_out=True)
+    function, native = in_graphs(layer, STANDARD.features, tf.float64)
+    portable = loaded_signature(lambda path: tfv.export(layer, path))
+    of_arrays = {
+        "predictor": layer.predictor,
+        "layer, eager": layer,
+        "layer.predict": layer.predict,
+    }
+    of_tensors = {"tf.function": function, "native export": native, "portable export": portable}
+    columns = []
+    for rows in (1, 32, 1024, 65_536):
+        # Fresh rows each call, or their paths would stay in the cache.
+        batches = np.split(STANDARD.rows(2 * 65_536, seed=1)[0].astype(float), 2 * 65_536 // rows)[
+            :200
+        ]
+        tensors = list(map(tf.constant, batches))
+        calls = {name: cycling(call, batches) for name, call in of_arrays.items()}
+        calls |= {name: cycling(call, tensors) for name, call in of_tensors.items()}
+        for call in calls.values():
+            np.testing.assert_allclose(call()["mean"], model.predict(batches[0]), rtol=1e-9)
+        own = functools.partial(model.booster_.predict, num_threads=threads)
+        columns.append(race(calls | {"Booster.predict, the mean alone": cycling(own, batches)}))
+    header("Way of serving", "1 row", "32 rows", "1,024 rows", "65,536 rows")
+    for name in columns[0]:
+        row(name, *(duration(times[name]) for times in columns))
 
 
 if __name__ == "__main__":
     given = options(__doc__)
-    for part in (throughput, latency):
+    for part in (ways_to_serve, throughput):
         if given.only in part.__name__:
             part(given.threads)

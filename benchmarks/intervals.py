@@ -19,7 +19,7 @@ from timing import header, options, row
 
 import tf_forest_var as tfv
 
-SPLITS = {"concrete": 20, "energy": 20, "power": 20, "protein": 5, "yacht": 20, "diamonds": 1}
+SPLITS = {"concrete": 20, "energy": 20, "power": 5, "protein": 1, "yacht": 20, "diamonds": 1}
 TREES = 200
 
 

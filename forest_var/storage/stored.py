@@ -83,7 +83,7 @@ class Stored:
             names = migration.WEIGHTS if header[0] == 1 else _STORED
         if len(weights) != len(names) + 1:
             raise ValueError(f"weights must be {len(names) + 1} arrays, got {len(weights)}.")
-        arrays = dict(zip(names, map(np.asarray, weights[1:]), strict=True))
+        arrays = dict(zip(names, map(np.array, weights[1:]), strict=True))
         return cls(header, names, arrays.__getitem__)
 
     def ensemble(self) -> Ensemble:

@@ -48,6 +48,21 @@ def test_the_conformal_guarantee_holds_on_the_fewest_rows():
         layer.calibrate(*numbers(17, 1), coverage=0.8)
 
 
+def test_few_out_of_fold_residuals_waste_no_width_on_a_whole_rank():
+    """With 18 residuals, 10% of a tail is rank 1.9. Rank 1 would cover 89% of new rows."""
+    layer, model, coverages = (
+        adapted(samples.numbers_model(), *numbers()),
+        samples.numbers_model(),
+        [],
+    )
+    for seed in range(2, 102):
+        x, y = numbers(18, seed)
+        nearly_own = model.predict(x) + 0.02 * np.sign(model.predict(x) - y)
+        layer.calibrate(x, y, coverage=0.8, predictions=nearly_own)
+        coverages.append(samples.coverage(layer, *numbers(200, 1000 + seed)))
+    assert 0.77 < np.mean(coverages) < 0.85
+
+
 def test_corrects_the_bias_of_an_underfitted_forest():
     rng = np.random.default_rng(0)
     x = rng.random((4000, 4))

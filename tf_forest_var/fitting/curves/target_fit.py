@@ -161,7 +161,7 @@ class TargetFit:
         curves = self._curves(form.follows_mean, of_levels, ends)
         changes = np.zeros(1) if to_rank else blend @ without_own_group
         of_levels[:, 0, 0] += _conformal_shifts(
-            curves, self._support, levels, to_rank or self._evidence, changes
+            curves, self._support, levels, to_rank or self._evidence, changes, bool(to_rank)
         )
         if self._in_sample:
             # Rows that share their leaves share the model's error there, which differs from each
@@ -183,20 +183,26 @@ def _conformal_shifts(
     levels: np.ndarray,
     evidence: Evidence,
     changes: np.ndarray,
+    is_guaranteed: bool = False,
 ) -> np.ndarray:
     """The least shifts with which a new y passes each curve no more often than its level says.
 
-    Where y has ties, a range of shifts is right: those with P(y < q) ≤ level ≤ P(y ≤ q).
+    Where y has ties, a range of shifts is right: those with P(y < q) ≤ level ≤ P(y ≤ q). A
+    guarantee takes a whole rank. Without one, rounding the rank outward would only waste width.
     """
     frame, rows = curves.frame(evidence.signals), len(evidence.y)
     scale, (least, greatest) = frame.scale, support.cells_of(evidence.y)
     worth, shifts = evidence.effective_rows(), []
     for level, curve in zip(levels, curves.at_levels(frame) + scale * changes, strict=True):
         # For independent rows this is the usual rank, ⌊(n + 1) · level⌋ − 1.
-        beyond = max(0, int(rows * ((worth + 1) * min(level, 1 - level) - 1) / worth + 1e-9))
+        beyond = max(0, rows * ((worth + 1) * min(level, 1 - level) - 1) / worth + 1e-9)
+        beyond = int(beyond) if is_guaranteed else beyond
         rank = beyond if level < 0.5 else rows - 1 - beyond
         with np.errstate(over="ignore"):
-            low, high = (np.partition((v - curve) / scale, rank)[rank] for v in (least, greatest))
+            scores = ((np.stack([least, greatest]) - curve) / scale).clip(-FAR, FAR)
+        below, above = int(rank), min(int(rank) + 1, rows - 1)
+        first, second = np.partition(scores, [below, above])[:, [below, above]].T
+        low, high = first + (rank - below) * (second - first)
         # Clear of the edges of a cell, where rounding could go either way.
         inset = min(
             (high - low) / 2, 1e-6 * (abs(np.clip(0, low, high)) + np.ptp(curve) / scale.max())
