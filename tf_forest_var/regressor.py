@@ -119,7 +119,10 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
     def _predictor(self) -> Predictor:
         check_is_fitted(self)
         if self.layer_.calibration is None:
-            raise ValueError(f"The model was fitted on too few rows for coverage={self.coverage}.")
+            raise ValueError(
+                f"The model was fitted on too few rows for coverage={self.coverage}, so it has no "
+                "error bars. Fit it on more rows, or lower the coverage."
+            )
         return self.layer_.predictor
 
     def predict(

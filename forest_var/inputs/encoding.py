@@ -169,9 +169,9 @@ class Encoder:
         feature = self.schema.features[index]
         if feature.name in self.schema.coded and str(getattr(values, "dtype", "")) == "category":
             raise ValueError(
-                f"{name} is a pandas category, but the model has not kept the names of its "
-                "categories, and the first adapt was given none. Pass the codes that they had in "
-                "training, with NaN for empty cells."
+                f"{name} is a pandas category, but the model does not store its category names, "
+                "and the first adapt got no pandas category in this column. Pass the integer codes "
+                "that the categories had in training, with NaN for missing values."
             )
         values = self._matrix(name, values, feature.num_columns)
         return (

@@ -124,7 +124,8 @@ class FittedModel:
             if key not in possible:
                 raise ValueError(
                     f"The output {key!r} needs a forest whose trees each predict y in its own "
-                    f"units. This model has {possible}."
+                    "units, so not a booster or a model with a nonlinear target transform. Choose "
+                    f"outputs from {possible}."
                 )
 
     def available(self, selected: Sequence[str] | None) -> tuple[str, ...]:

@@ -63,8 +63,9 @@ class Distribution:
         xp, rank = self._xp, len(points.shape)
         if not self._calibration.has_distribution:
             raise RuntimeError(
-                f"The layer was stored with its {self._calibration.record.coverage:.0%} interval "
-                "alone. Call calibrate again, with held_out=True and held-out rows, for the rest."
+                "The layer's stored calibration holds only its "
+                f"{self._calibration.record.coverage:.0%} interval. For other quantiles and "
+                "probabilities, call calibrate again, with held-out rows and held_out=True."
             )
         if rank > 2 and (rank != 3 or points.shape[2] != self._targets):
             raise ValueError(

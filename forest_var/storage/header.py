@@ -46,7 +46,13 @@ class Header(NamedTuple):
 
     def require_same(self, other: "Header", whose: str) -> None:
         if other.fingerprint != self.fingerprint:
-            raise ValueError(f"{whose} those of another forest than this layer's.")
+            raise ValueError(
+                f"{whose} from another forest than this layer's. Use a layer that was made from "
+                "the same model."
+            )
         for name in ("ddof", "shrinkage"):
             if (theirs := getattr(other, name)) != (ours := getattr(self, name)):
-                raise ValueError(f"{whose} for {name}={theirs:g}, but this layer has {ours:g}.")
+                raise ValueError(
+                    f"{whose} for {name}={theirs:g}, but this layer has {ours:g}. Make the layer "
+                    f"with the same {name}."
+                )

@@ -108,12 +108,16 @@ class Stored:
             validate(packed, ensemble.walked_codes())
             Table("leaf_values", np.float64, (packed.leaf_offsets[-1], None)).check(values, {})
             if len(schema.transforms) not in (0, ensemble.targets):
-                raise ValueError("it has not one transform for each target")
+                raise ValueError(
+                    "the number of target transforms differs from the number of targets"
+                )
             ensemble = migration.forest_per_target(ensemble) if is_stretched else ensemble
             sizes = ensemble.aggregation.trees_per_target
             is_split = len(sizes) == ensemble.targets and sum(sizes) == packed.num_trees
             if sizes and not (is_split and min(sizes) > 0):
-                raise ValueError("its targets do not share out its trees")
+                raise ValueError(
+                    "the numbers of trees per target do not match its trees and targets"
+                )
             return ensemble
 
     def header(self, model: FittedModel) -> Header:
@@ -152,7 +156,7 @@ def _restored(model: FittedModel, arrays: dict[str, np.ndarray]) -> dict[str, np
                 table.check(arrays[table.name], sizes)
             unchecked -= names
     if unchecked:
-        raise ValueError(f"it should not have {sorted(unchecked)}")
+        raise ValueError(f"it has the unexpected arrays {sorted(unchecked)}")
     moments = Moments(arrays["count"], arrays["mean"], arrays["deviations"])
     arrays["leaf_table"] = exact_table(trees, moments, model.ddof, model.shrinkage)
     if "calibration_table" in arrays:

@@ -65,7 +65,7 @@ class TargetTransform:
         for step in self.steps:
             is_known = step.family in ("none", "log1p", "box-cox", "yeo-johnson")
             if not (is_known and all(map(math.isfinite, step[1:])) and step.scale > 0):
-                raise ValueError(f"the target's transform {step} is not a rising function")
+                raise ValueError(f"the target's transform {step} is not an increasing function")
 
     def __bool__(self) -> bool:
         return bool(self.steps)

@@ -171,7 +171,10 @@ class Labelled:
         elif self.y is None and self.weights is None:
             parts = ((*batch, None)[:3] for batch in self.x.batches(schema))
         else:
-            raise ValueError("With a dataset as x, y and sample_weight come from its elements.")
+            raise ValueError(
+                "x is a dataset, so leave out y and sample_weight, and have the dataset yield (x, "
+                "y) or (x, y, weight)."
+            )
         for x, y, weights in parts:
             # A model may know the names of its label and of its training weights.
             columns = x if isinstance(x, pd.DataFrame | Mapping) else {}

@@ -29,7 +29,9 @@ OPTIONS = {
 def with_shard(context: Context, shard: Shard) -> FittedModel:
     model, moments = context.model, shard.moments
     if moments is None or not moments.count.any():
-        raise ValueError("x has no rows with any weight, so there is nothing to learn from.")
+        raise ValueError(
+            "x has no rows with any weight. Pass at least one row whose sample_weight is above 0."
+        )
     if not np.isfinite(moments.deviations).all():
         raise ValueError("y is too large: its sums of squares overflow float64. Rescale it.")
     record = np.array(
@@ -62,8 +64,8 @@ def check_options(context: Context, chosen: list[str]) -> Source:
         )
     if context.source is None:
         raise ValueError(
-            f"{chosen[0]}=True needs the source model, which LeafVariance and loaded layers do "
-            "not have. Use a ForestVariance made from the model."
+            f"{chosen[0]}=True needs the source model, which LeafVariance and loaded layers do not "
+            "have. Make a new layer with ForestVariance(model)."
         )
     return context.source
 

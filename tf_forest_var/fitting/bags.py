@@ -13,15 +13,16 @@ from tf_forest_var.sources.base import Source
 from tf_forest_var.wrappers.tensors import shared
 
 _TREES_TO_TRY = 2  # A wrong candidate fails on these, before the other trees' rows are drawn.
-_OTHER_Y = "y does not give the leaves the values that they have"
+_OTHER_Y = "y does not reproduce the values stored in the leaves"
 
 
 class BagsNotRecovered(ValueError):
     def __init__(self, source: Source, finding: str) -> None:
         super().__init__(
-            f"The trees' bags cannot be recovered from x and y: {finding}. Either they are not the "
-            "forest's training set in its order, with any sample_weight, or not all trees were "
-            f"trained on that one set, as after a warm start.{source.bag_advice}"
+            f"The trees' bootstrap samples cannot be reproduced from x and y: {finding}. Either x "
+            "and y are not the forest's training set in its order, or the trees were not all "
+            "trained on the same rows, as after a warm start. Pass the rows and any sample_weight "
+            f"exactly as they were passed for training.{source.bag_advice}"
         )
         self.finding = finding
 
@@ -53,7 +54,7 @@ def _proven_moments(
     recorded = source.leaf_weights[leaves]
     # YDF sums in float32 here and there.
     if np.any(abs(moments.count - recorded) > 1e-4 * recorded):
-        raise BagsNotRecovered(source, "the leaves get other rows than they did in training")
+        raise BagsNotRecovered(source, "the row counts of the leaves differ from those in training")
     values = engine.ensemble.leaf_values[leaves]
     tolerance = 1e-4 * np.ptp(rows.y, axis=0) + 1e-6 * np.abs(rows.y).max(axis=0)
     if source.leaves_hold_means and np.any(abs(moments.mean_or(values) - values) > tolerance):

@@ -42,7 +42,8 @@ class TooFewRows(ValueError):
 def _require_rows(found: int, needed: int, kind: str, coverage: float) -> None:
     if found < needed:
         raise TooFewRows(
-            f"Too few rows for coverage={coverage}: it needs {needed} {kind}, and x has {found}."
+            f"Too few rows for coverage={coverage}: it needs {needed} {kind}, and x has {found}. "
+            "Pass more rows, or lower the coverage."
         )
 
 
@@ -105,7 +106,10 @@ def calibrated(
     plan = provenance.plan(context, Shard.behind(context.model), rows, options)
     if plan.method is Method.HELD_OUT and rows.weights is not None:
         if has_own_weights:
-            raise ValueError("sample_weight is for a training set's weights, but x is held out.")
+            raise ValueError(
+                "sample_weight is for the weights that the model was trained with, but x is held "
+                "out. Leave sample_weight out."
+            )
         plan = dataclasses.replace(plan, rows=dataclasses.replace(plan.rows, weights=None))
     method, residuals = plan.method, _residuals(context, leaf_table, plan, options)
     # Folds in time order leave the first rows out, and their errors are not those of the past.
@@ -120,8 +124,9 @@ def calibrated(
     ranked = round(min(ranking.take((slice(None), k)).effective_rows() for k in range(len(limits))))
     if ranked < needed:
         raise TooFewRows(
-            f"Too few groups for coverage={coverage}: it needs {needed} independent residuals, and "
-            f"the groups or copies in x are worth about {ranked}."
+            f"Too few groups for coverage={coverage}: it needs {needed} independent residuals, but "
+            "rows in one group, or copies of one row, have similar errors, so x counts as only "
+            f"about {ranked}. Pass more groups, or lower the coverage."
         )
 
     levels = grid = level_grid.grid_for(ranked, coverage)

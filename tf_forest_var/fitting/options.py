@@ -67,7 +67,7 @@ class Options:
             ) from None
         if not np.all(is_inside := (low <= y) & (y <= high) & (low < high)):
             raise ValueError(
-                f"bounds must have low < high and hold every y, but {bounds!r} does not for "
-                f"y = {y[~is_inside][0]}."
+                f"bounds must have low < high and contain every y, got {bounds!r} with y = "
+                f"{y[~is_inside][0]}."
             )
         return list(zip(low.tolist(), high.tolist(), strict=True))

@@ -41,7 +41,8 @@ class Refitter:
         except Exception as error:  # Each library has errors of its own types.
             raise CannotRefit(
                 f"The model could not be refitted on {len(some):,} rows of x ({error}). Pass your "
-                "own out-of-fold predictions=, or other rows with held_out=True."
+                "own out-of-fold predictions as predictions=, or pass rows that the model never "
+                "saw with held_out=True."
             ) from error
         return walker_of(ensemble_of(forest, source.schema, len(some)))
 

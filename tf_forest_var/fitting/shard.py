@@ -48,8 +48,9 @@ class Shard:
     def merged(self, other: "Shard") -> "Shard":
         if self.record.in_bag or other.record.in_bag:
             raise ValueError(
-                "Moments from in_bag=True count each tree's own draws, so they cannot be joined "
-                "with other rows. Call adapt without in_bag first."
+                "After adapt(in_bag=True), each tree's statistics cover only its own bootstrap "
+                "sample, so update and merge cannot add rows to them. Call adapt without in_bag "
+                "first."
             )
         if self.moments is None or other.moments is None:
             return other if self.moments is None else self

@@ -104,10 +104,10 @@ class Mirror:
             x=self._header.value()[:-1], y=self._traced_for(model), incompatible_shape_error=False
         )
         message = (
-            "The layer no longer holds statistics like those that this graph was traced with. "
-            "Either a checkpoint of another forest, ddof, shrinkage or format version was "
-            "restored, or the number of targets has changed. Call the layer itself to check the "
-            "checkpoint, or trace again."
+            "The layer's statistics no longer match those that this graph was traced with. Either "
+            "a checkpoint of another forest, ddof, shrinkage or format version was restored, or "
+            "the number of targets has changed. After restoring a checkpoint, call the layer once "
+            "outside the graph, which checks the checkpoint. Otherwise trace the function again."
         )
         is_same_layer = tf.Assert(tf.reduce_all(same), [message])
 
@@ -122,7 +122,8 @@ class Mirror:
 def _if_present(name: str, value: tf.Tensor) -> tf.Tensor:
     message = (
         f"The layer no longer holds the {name} that this graph was traced with, because its "
-        "statistics have changed. Call adapt as before, and calibrate if it was used."
+        "statistics have changed. Call adapt with the same options as before, and then calibrate "
+        "if the layer was calibrated."
     )
     with tf.control_dependencies([tf.Assert(tf.size(value, tf.int64) > 0, [message])]):
         return tf.identity(value)

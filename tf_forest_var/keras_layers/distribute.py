@@ -77,7 +77,9 @@ def combine(strategy: Workers, fingerprint: int, read: Callable[[], Shard]) -> S
                 f"Worker {worker} failed, so nothing was changed: {message['error']}"
             )
         if message["forest"] != fingerprint:
-            raise ValueError(f"Worker {worker} has another forest. Load the same model on all.")
+            raise ValueError(
+                f"Worker {worker} has another forest. Load the same model on every worker."
+            )
         if "count" in message:
             moments = Moments(message["count"], message["mean"], message["deviations"])
             shard = Shard(moments, message["sketch"], RowRecord(*message["record"].tolist()))

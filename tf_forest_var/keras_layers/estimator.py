@@ -84,7 +84,7 @@ class Estimator:
         header = Header.of(theirs := other.state.model)
         self.state.adopt_any_checkpoint()
         with self.state.for_dtypes(lambda _: header.dtypes):
-            Header.of(self.state.model).require_same(header, "other's moments are")
+            Header.of(self.state.model).require_same(header, "other's statistics are")
             if not theirs.leaves:
                 raise ValueError("other has no statistics yet. Call its adapt first.")
             self._add(Shard.behind(theirs))

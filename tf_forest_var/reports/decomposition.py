@@ -30,7 +30,10 @@ class Decomposition(presentation.Report):
 
     def _ensemble(self) -> tuple[float, float]:
         if self.tree_variance is None or self.tree_correlation is None:
-            raise ValueError("The fitted models were not forests of two trees or more.")
+            raise ValueError(
+                "The fitted models were not forests of two trees or more. For figures about trees, "
+                "have fit return a forest or a list of models."
+            )
         return self.tree_variance, self.tree_correlation
 
     def variance_with(self, trees: ArrayLike) -> np.ndarray:

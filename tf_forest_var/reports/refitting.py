@@ -115,7 +115,10 @@ class _Fits:
 def _split(totals: _Fits, y: np.ndarray, truth: np.ndarray | None, fits: int) -> Decomposition:
     known = totals.moments.count >= 2
     if not known.any():
-        raise ValueError(f"No row was left out of two of the {fits} fits. Raise repeats.")
+        raise ValueError(
+            f"No row was left out of two of the {fits} fits, so the variance cannot be estimated. "
+            "Pass a larger repeats=, or test rows as test=."
+        )
     moments = totals.moments[known]
     count, mean, deviations = moments.count[:, None], moments.mean, moments.deviations
     error = np.mean((mean - y[known]) ** 2 + deviations / count)

@@ -51,7 +51,7 @@ class Source(abc.ABC):
 
     def candidate_bags(self, rows: int) -> Iterator[Iterable[np.ndarray]]:
         """Each candidate gives, for each tree, the rows that it may have drawn, with repeats."""
-        raise ValueError("it keeps no record of them")
+        raise ValueError("it does not record which rows each tree was trained on")
 
     def quiet(self) -> contextlib.AbstractContextManager:
         """Keeps the library from logging each model that it trains."""
@@ -95,7 +95,10 @@ class Source(abc.ABC):
 
 def refuse_learner(learner: object) -> None:
     if learner is not None:
-        raise ValueError(f"learner is not for scikit-learn's models, got {learner!r}.")
+        raise ValueError(
+            "learner is not for scikit-learn's models, which store their own settings. Leave it "
+            f"out; got {learner!r}."
+        )
 
 
 class Imported(NamedTuple):

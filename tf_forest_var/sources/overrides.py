@@ -14,7 +14,7 @@ def overrides(estimator: object, method: str) -> bool:
 def refuse_override(estimator: object, method: str) -> None:
     if overrides(estimator, method):
         raise TypeError(
-            f"model holds a {type(estimator).__name__} that overrides {method}, which its trees "
-            "cannot reproduce. Pass a model of the library's own class, and apply the rest of "
-            f"{method} to the layer's input or outputs."
+            f"model holds a {type(estimator).__name__} that overrides {method}, which the layer "
+            "cannot reproduce from the trees. Pass a model of the library's own class, and apply "
+            f"whatever your {method} adds to the layer's inputs or outputs yourself."
         )

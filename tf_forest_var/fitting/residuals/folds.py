@@ -57,9 +57,9 @@ def _checked(fold: object, rows: int, groups: np.ndarray | None) -> Fold:
     kept = train[~np.isin(groups[train], groups[test])]
     if 3 * len(kept) < len(train):
         raise ValueError(
-            "cv puts most groups, or copies of a row, on both sides of a fold. Pass a splitter "
-            "such as GroupKFold, or a number of folds. groups=np.arange(len(x)) declares all rows "
-            "independent."
+            "cv puts most groups, or copies of a row, on both sides of a fold, which would make "
+            "the intervals too narrow. As cv, pass a splitter such as GroupKFold, or a number of "
+            "folds. If the rows are in fact independent, pass groups=np.arange(len(x))."
         )
     return kept, test
 

@@ -96,12 +96,12 @@ def _check(
         )
     found = f"They miss y by {_size(y - given).mean():.4g} on average, and {reference}."
     if is_too_good:
-        copies = " Copies of a row are one group: see groups=." * (groups is not None)
+        copies = " Copies of a row must stay in the same fold." * (groups is not None)
         raise ValueError(f"predictions are too close to y. {found} {_ADVICE}{copies}")
     if is_too_bad:
         raise ValueError(
-            f"predictions do not follow y. {found} Pass them in y's units and order, with any "
-            "groups= that their folds had."
+            f"predictions do not follow y. {found} Pass them in y's units and order. If their "
+            "folds were split by group, pass the same groups=."
         )
 
 

@@ -98,8 +98,9 @@ class Likeness:
         else:
             causes = f"Either x is not the model's training set, {causes}"
         return ValueError(
-            "Cross-validation needs refits that are like the model, but a refit on x and y differs "
-            f"from it by {found[worst]:.3g} on average, and from other refits by "
-            f"{usual[worst]:.3g}. {causes} {self._refit.source.settings_advice}, or pass "
-            "held_out=True with rows that the model never saw."
+            "calibrate cannot cross-validate, because refitting on x and y gives a different "
+            f"model: its predictions differ from the model's by {found[worst]:.3g} on average, and "
+            f"from those of other refits by {usual[worst]:.3g}. {causes} "
+            f"{self._refit.source.settings_advice}, or pass held_out=True with rows that the model "
+            "never saw."
         )

@@ -52,7 +52,8 @@ def _proven_bags(context: Context, rows: Rows) -> Bags | None:
 def _refuse(finding: str, context: Context) -> ValueError:
     note = "" if context.source else " cv= needs the source model, which this layer does not have."
     return ValueError(
-        f"calibrate cannot get honest residuals, because {finding}. {_WAYS_OUT}{note}"
+        f"calibrate needs residuals from rows that the model was not trained on, but {finding}. "
+        f"{_WAYS_OUT}{note}"
     )
 
 
@@ -101,8 +102,9 @@ def _cross_validation(
 ) -> Plan:
     if context.source is None:
         raise ValueError(
-            "cv needs the source model, which LeafVariance and loaded layers do not have. Use "
-            "a ForestVariance made from the model, predictions=, or held-out rows."
+            "cv needs the source model, which LeafVariance and loaded layers do not have. Make a "
+            "new layer with ForestVariance(model), or replace cv with out-of-fold predictions= or "
+            "with held-out rows and held_out=True."
         )
     default = DEFAULT_FOLDS if context.engine.is_one_forest else folds_for_booster(len(rows))
     folds = folds_of(default if options.cv is None else options.cv, rows, groups)
@@ -135,8 +137,8 @@ def plan(context: Context, adapted: Shard, rows: Rows, options: Options) -> Plan
     if options.held_out:
         if bags or _was_trained_on(context, has_training_set, overlap, rows):
             raise ValueError(
-                "held_out=True, but x holds rows that the model was trained on. Leave held_out "
-                "out, or pass rows that it never saw."
+                "held_out=True, but x holds rows that the model was trained on. Remove "
+                "held_out=True, or pass only rows that the model never saw."
             )
         return Plan(Method.HELD_OUT, rows, groups, adapt_saw_rows=is_seen)
 
@@ -150,7 +152,7 @@ def plan(context: Context, adapted: Shard, rows: Rows, options: Options) -> Plan
     if is_seen:
         finding = "x holds rows that adapt has seen, and no tree is known to have left them out"
     elif overlap.shares_features:
-        finding = "x holds rows that adapt has seen, though with another or a rounded y"
+        finding = "x holds rows that adapt has seen, though with a different or rounded y"
     else:
         finding = "x may hold training rows: adapt is not known to have seen the whole training set"
     raise _refuse(finding, context)

@@ -45,7 +45,8 @@ def residuals(
         others = np.flatnonzero(~np.isin(groups, groups[test]))
         if not len(others):
             raise ValueError(
-                "Every fold tests the same groups. It takes several, in several folds."
+                "Every fold tests the same groups. Pass groups= with several groups, and a cv= "
+                "that tests different groups in different folds."
             )
         columns = _table(model, rows[others], sizes[others])
         none = np.zeros((len(columns["weight"]), 2 * sizes.shape[1]))

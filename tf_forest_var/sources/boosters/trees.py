@@ -30,8 +30,9 @@ def check_wrapper(model: Regressor, classifier: type, ranker: type) -> None:
 
 def refuse_offsets(argument: str) -> Unsupported:
     return Unsupported(
-        f"model was trained with per-row offsets ({argument}), which it does not keep. Train it on "
-        "y less the offset, or on y over the exposure with the exposure as its weight."
+        f"model was trained with per-row offsets ({argument}), which it does not store. Train it "
+        "without them: on y minus the offset or, for a log exposure, on y / exposure with the "
+        "exposure as sample weight."
     )
 
 

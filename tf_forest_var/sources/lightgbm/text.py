@@ -35,7 +35,10 @@ def _numbers(fields: Fields, name: str, dtype: type = int) -> np.ndarray:
 def _read_tree(fields: Fields) -> tuple[Tree, np.ndarray]:
     """Lists the splits and then the leaves. Also returns the columns where 0 is missing."""
     if fields.get("is_linear", "0") != "0":
-        raise Unsupported("model has linear leaves (linear_tree), which cannot be walked.")
+        raise Unsupported(
+            "model has linear leaves (linear_tree), which are not supported. Train it with "
+            "linear_tree=False."
+        )
     if "default_value" in fields:
         raise Unsupported("model is of an early 2.0 release, which LightGBM no longer reads.")
     values, kind = _numbers(fields, "leaf_value", float), _numbers(fields, "decision_type")
@@ -154,7 +157,10 @@ class ModelText:
         forest = ranked(forest, splits)
         kinds = np.unique(np.concatenate([kinds for _, kinds in read]), axis=0)
         if len(np.unique(kinds[:, 0])) < len(kinds):
-            raise Unsupported("model was trained in parts, only some with zero_as_missing.")
+            raise Unsupported(
+                "model was trained in parts, only some with zero_as_missing. Train it with one "
+                "value of that setting."
+            )
         columns = set(kinds[kinds[:, 1] == 1, 0].tolist())
         forest = with_missing_range(forest, columns, -_ZERO, float(above(_ZERO)))
         if "average_output" not in self.header:

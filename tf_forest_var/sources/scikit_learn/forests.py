@@ -21,8 +21,8 @@ def read_tree(estimator: tree.DecisionTreeRegressor, is_accelerated: bool = Fals
     # Newer releases may split on sets of categories, which must not be read as thresholds.
     if np.any(getattr(estimator, "is_categorical_", None)):
         raise ValueError(
-            "model has native categorical splits, which cannot be walked. Pass its leaf indices "
-            "to LeafVariance instead."
+            "model has native categorical splits, which ForestVariance does not support. Pass its "
+            "leaf indices to LeafVariance instead."
         )
     nodes = estimator.tree_
     is_leaf = nodes.children_left < 0
@@ -77,8 +77,8 @@ def _read(model: base.BaseEstimator) -> Forest:
 class ForestSource(Source):
     dtype = "float64"
     bag_advice = (
-        " Before release 1.8, scikit-learn can send a training row with missing values to another "
-        "leaf than it predicts with, so such bags cannot be proven."
+        " Before release 1.8, scikit-learn can put a row with missing values in one leaf in "
+        "training and another in predict, so the samples cannot be checked on such data."
     )
 
     def __init__(

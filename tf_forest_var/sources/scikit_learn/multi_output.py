@@ -19,7 +19,10 @@ from tf_forest_var.trees.ranking import ranked
 
 def _joined(parts: Sequence[Forest]) -> Forest:
     if len({part.aggregation.link for part in parts}) > 1:
-        raise ValueError("model's targets have different links. Pass each of its estimators_.")
+        raise ValueError(
+            "model's targets have different link functions. Make a separate layer for each of "
+            "model.estimators_."
+        )
     if any(part.steps for part in parts):
         parts = [part if part.steps else ranked(part) for part in parts]
     placed, columns = [], 0
@@ -51,7 +54,8 @@ class _Source(Source):
         schemas = {dataclasses.replace(part.schema, transforms=(), dtypes=()) for part in parts}
         if len(schemas) > 1:
             raise ValueError(
-                "model's targets read different features. Pass each of its estimators_."
+                "model's targets read different features. Make a separate layer for each of "
+                "model.estimators_."
             )
         transforms = tuple((part.schema.transforms or [TargetTransform()])[0] for part in parts)
         dtypes = next((part.schema.dtypes for part in parts if part.schema.dtypes), ())

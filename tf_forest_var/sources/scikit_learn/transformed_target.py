@@ -68,8 +68,8 @@ def _steps(transformer: base.BaseEstimator, target: int, targets: int) -> list[S
     if step is None:
         raise ValueError(
             f"model transforms its target with {transformer!r}, which is not a logarithm, a square "
-            "root, a rising linear map, Box-Cox or Yeo-Johnson. Pass model.regressor_ with the "
-            "transformed y, and map its quantiles back yourself."
+            "root, an increasing linear map, Box-Cox or Yeo-Johnson. Pass model.regressor_ with "
+            "the transformed y, and apply the inverse transform to its quantiles yourself."
         )
     return [step]
 

@@ -85,8 +85,8 @@ def _from_directory(directory: str, settings: Settings | None, head: str | None)
 
     if stacked := [name for name in model.input_feature_names() if name not in origins]:
         raise ValueError(
-            f"model's head reads {stacked[0]!r}, which another head predicts. Only heads that read "
-            "the features alone can be walked."
+            f"model's head reads {stacked[0]!r}, which another head predicts. As head=, choose a "
+            "task that reads only the input features."
         )
     inputs = _group_by_input({f.column_idx: origins[f.name] for f in model.input_features()})
     features = read_features(model.data_spec(), inputs)

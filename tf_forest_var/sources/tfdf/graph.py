@@ -23,8 +23,9 @@ class Origin(NamedTuple):
 
 def _refuse(what: str) -> NoReturn:
     raise ValueError(
-        f"model has {what}, which would be dropped. Train on features that are already prepared "
-        "and put those steps around the layer, or pass model.call_get_leaves(x) to LeafVariance."
+        f"model has {what}, which the layer cannot reproduce. Train on features that are already "
+        "prepared and put those steps around the layer, or pass model.call_get_leaves(x) to "
+        "LeafVariance."
     )
 
 

@@ -29,8 +29,9 @@ def check_supported(model: ydf.GenericModel) -> None:
     for feature in model.input_features():
         if feature.semantic.name not in _WALKABLE:
             raise ValueError(
-                f"model's feature {feature.name!r} is a {feature.semantic.name}, which cannot be "
-                "walked. Pass the model's own leaf indices to LeafVariance instead."
+                f"model's feature {feature.name!r} is a {feature.semantic.name}, which "
+                "ForestVariance does not support. Pass the model's own leaf indices to "
+                "LeafVariance instead."
             )
 
 
@@ -43,7 +44,10 @@ def read_model(
         schema = dataclasses.replace(schema, weight=weight)
     is_boosted = isinstance(model, ydf.GradientBoostedTreesModel)
     if settings and settings.is_boosted != is_boosted:
-        raise TypeError(f"learner is of another kind than the model, a {type(model).__name__}.")
+        raise TypeError(
+            f"learner is of another kind than the model, which is a {type(model).__name__}. Pass "
+            "the learner that trained it."
+        )
     kind = BoostedSource if is_boosted else ForestSource
     return Imported(forest, kind(model, forest, spec_columns, schema, settings))
 
@@ -55,8 +59,8 @@ def load(model: ydf.GenericModel | str | os.PathLike, learner: object) -> Import
     check_supported(model)
     if model.metadata().framework == "TF Keras":
         raise ValueError(
-            "model was converted from TF-DF, which drops any preprocessing without a trace. Pass "
-            "the TF-DF model's directory instead."
+            "model was converted from TF-DF, and the conversion drops any preprocessing without "
+            "recording that it did. Pass the TF-DF model's directory instead."
         )
     inputs = inputs_of(model.data_spec(), model.input_features_col_idxs())
     schema = Schema(read_features(model.data_spec(), inputs), label=model.label())

@@ -171,8 +171,8 @@ class _OtherTests:
                 missing = True
             case _:
                 raise ValueError(
-                    f"model has a {field.name}, which cannot be walked. Pass its leaf indices to "
-                    "LeafVariance instead."
+                    f"model has a {field.name}, which ForestVariance does not support. Pass its "
+                    "leaf indices to LeafVariance instead."
                 )
         flags[-1:] = missing
         return column, np.nan, missing, flags if len(flags) else None

@@ -24,8 +24,9 @@ _ONE_TREE = {"num_trees": 1, "bootstrap_training_dataset": False, "num_threads":
 
 class ForestSource(Trainer):
     bag_advice = (
-        " For YDF, pass learner= unless the forest has the default seed and sampling. The bags of "
-        "honest trees and of RANDOM_LOCAL_IMPUTATION cannot be recovered."
+        " For YDF, pass learner= to ForestVariance unless the forest has the default seed and "
+        "sampling. The samples cannot be reproduced for a model trained with honest=True or "
+        "RANDOM_LOCAL_IMPUTATION."
     )
 
     def __init__(

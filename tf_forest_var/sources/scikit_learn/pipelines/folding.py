@@ -18,9 +18,9 @@ _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preproce
 
 def _refuse(step: Step) -> NoReturn:
     raise ValueError(
-        f"model has the step {step!r}, which cannot be folded into its trees. Pass the steps after "
-        "it as the model, such as model[-1], and give the layer the output of the others, such as "
-        "model[:-1].transform(x)."
+        f"model has the step {step!r}, which the layer cannot reproduce. Pass only the steps after "
+        "it as the model, such as model[-1], and give the layer the output of the earlier steps, "
+        "such as model[:-1].transform(x)."
     )
 
 
