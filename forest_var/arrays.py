@@ -6,7 +6,6 @@ change an array in place.
 
 import functools
 import math
-import secrets
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -29,9 +28,6 @@ class Namespace:
     def count_at_most(self, rising: Array, values: Array) -> Array:
         """For each row's values, how many of that row of `rising` are no greater."""
         return np.sum(rising.T[:, :, None] <= values, axis=0)
-
-    def random_key(self) -> Array:
-        return np.array([secrets.randbits(64)], np.uint64)
 
     def with_shape(self, values: Array, shape: Sequence[int | None]) -> Array:
         """Tells a graph the sizes that it cannot infer."""

@@ -41,6 +41,7 @@ class Predictor:
     """
 
     def __init__(self, model: FittedModel, settings: Settings, threads: int | None = None) -> None:
+        model.available(settings.outputs)
         self._model, self._settings, self._threads = model, settings, threads
         self._outputs = HostOutputs(model, Encoder(model.walked_trees), _num_threads(threads))
         self._dtype = np.dtype("float32" if settings.dtype == "bfloat16" else settings.dtype)
@@ -76,8 +77,8 @@ class Predictor:
         """Computes the outputs for one row.
 
         Args:
-            record: Each feature's value by its name, or a list of the values in the model's order.
-                None is a missing value.
+            record: Each feature's value by its name, as in a dict or a row of a DataFrame, or a
+                list of the values in the model's order. None is a missing value.
 
         Returns:
             A float for each column that `predict` would give.
@@ -100,7 +101,7 @@ class Predictor:
     @property
     def calibration(self) -> Calibration | None:
         """Which residuals `calibrate` used, with the coverage and the bounds. None without it."""
-        return self._model.calibration.describe() if self._model.calibration else None
+        return self._model.described_calibration
 
     def __repr__(self) -> str:
         return f"<Predictor {self._model}>"

@@ -2,9 +2,15 @@
 
 import importlib
 import os
+import sys
 
+from forest_var.model import calibration
 from forest_var.storage import files
 from tf_forest_var.keras_layers.base import VarianceLayer
+
+# Where a pickle of release 0.2.0 looks for the class of `layer.calibration`.
+for _name in ("stages", "stages.calibration", "stages.calibration.record"):
+    sys.modules[f"tf_forest_var.{_name}"] = calibration
 
 
 def load(path: str | os.PathLike) -> VarianceLayer:

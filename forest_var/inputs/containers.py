@@ -1,12 +1,12 @@
 """Brings the containers that users hold into a few known ones, and cuts them into batches."""
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, TypeGuard
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, TypeGuard, cast
 
 import numpy as np
 
 from forest_var.inputs.columns import as_array
-from forest_var.inputs.lazy_pandas import is_frame, pandas
+from forest_var.inputs.lazy_pandas import is_column, is_frame, pandas
 from forest_var.trees.schema import Schema
 from forest_var.types import Array, Features
 
@@ -21,14 +21,26 @@ def is_sparse(x: object) -> TypeGuard["sparray"]:
     return type(x).__module__.startswith("scipy.sparse")
 
 
+def as_record(row: object) -> Mapping[str, object] | None:
+    """If the row names its cells: a dict, a Series, a named tuple, or one of Spark or NumPy."""
+    if isinstance(row, Mapping):
+        return row
+    names = getattr(row, "_fields", None) or getattr(row, "__fields__", None)
+    names = getattr(row, "index", None) if is_column(row) else names
+    names = row.dtype.names if isinstance(row, np.void) else names
+    if names is None or not any(isinstance(name, str) for name in names):
+        return None
+    return dict(zip(names, cast(Iterable, row), strict=True))
+
+
 def as_table(inputs: Features) -> Features:
     """Brings other containers with named columns into one of the two that are matched by name."""
     if isinstance(inputs, np.ndarray) and inputs.dtype.names:
         return {name: inputs[name] for name in inputs.dtype.names}
     if is_sparse(inputs):
         return inputs.tocsr()
-    if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], Mapping):
-        return pandas().DataFrame(inputs)
+    if isinstance(inputs, list | tuple) and inputs and as_record(inputs[0]) is not None:
+        return pandas().DataFrame(map(as_record, inputs))
     if hasattr(inputs, "iter_columns"):  # Polars, whose own conversion would need Arrow.
         return pandas().DataFrame(
             {

@@ -7,7 +7,7 @@ import numpy as np
 
 from forest_var.arrays import namespace_of
 from forest_var.inputs import columns
-from forest_var.inputs.containers import as_matrix, as_table
+from forest_var.inputs.containers import as_matrix, as_record, as_table
 from forest_var.inputs.lazy_pandas import is_frame
 from forest_var.trees.ensemble import GivenLeaves, Trees
 from forest_var.trees.schema import CATEGORY_BASE
@@ -22,7 +22,7 @@ _CELLS_TO_TRANSPOSE = 1 << 15  # At a time, so that they stay in the cache.
 
 def _listed(names: list[str]) -> str:
     more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return ", ".join(map(repr, names[:8])) + more
+    return ", ".join(map(repr, names[:8])) + more or "none"
 
 
 def keys_in(inputs: Mapping[str, object], names: list[str]) -> list[str]:
@@ -62,25 +62,27 @@ class Encoder:
 
     def one_row(self, record: Mapping[str, object] | Values) -> np.ndarray:
         """Reads plain Python values cell by cell, which is much faster than as columns."""
-        schema = self.schema
-        if not isinstance(record, Mapping):
-            return self([record])
+        schema, named = self.schema, as_record(record)
+        if named is None or not (schema.has_names or isinstance(record, Mapping)):
+            if np.ndim(cells := np.asarray(record, object)) != 1:
+                raise ValueError(f"record must be one row of values, got shape {cells.shape}.")
+            return self([cells.tolist()])
         if not schema.has_names or schema.num_columns > len(schema.names):
-            return self({key: [cell] for key, cell in record.items()})
+            return self({key: [cell] for key, cell in named.items()})
         row = []
-        for feature, key in zip(schema.features, keys_in(record, schema.names), strict=True):
-            if type(cell := record[key]) is float and not feature.categories:
+        for feature, key in zip(schema.features, keys_in(named, schema.names), strict=True):
+            if type(cell := named[key]) is float and not feature.categories:
                 row.append(cell)
             elif feature.categories:
                 code = columns.code_of(f"x[{key!r}]", cell, feature.categories[0])
                 row.append(CATEGORY_BASE + code)
-            elif (
-                isinstance(cell, int | float | np.integer | np.floating) and -_EXACT < cell < _EXACT
+            elif isinstance(cell, float | np.floating) or (
+                isinstance(cell, int | np.int64) and -_EXACT < cell < _EXACT
             ):
                 row.append(float(cell))
             else:
-                cells = np.nan if cell is None else self._encode(f"x[{key!r}]", len(row), [cell])
-                row.append(np.asarray(cells).item())
+                name = f"x[{key!r}]"
+                row.append(np.nan if cell is None else self._encode(name, len(row), [cell]).item())
         return self._numbers("x", np.array([row]))
 
     def _matrix(self, name: str, values: Features, width: int) -> Array:
@@ -107,7 +109,7 @@ class Encoder:
         is_stray = (ids < 0) | (
             ids >= leaves_per_tree.astype(np.int32 if ids.dtype == "int32" else int)
         )
-        ids = xp.checked(ids, is_stray, "leaf_ids must be from 0 to below their tree's num_leaves")
+        ids = xp.checked(ids, is_stray, "leaf_ids must be at least 0 and below num_leaves")
         return xp.astype(ids, np.int32)
 
     def _whole_numbers(self, name: str, values: Array) -> Array:

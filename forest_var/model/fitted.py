@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from forest_var.model.calibration import Calibrated
+from forest_var.model.calibration import Calibrated, Calibration
 from forest_var.model.jackknife import Jackknife
 from forest_var.model.leaf_statistics import LeafStatistics
 from forest_var.model.second_trees import SecondTrees
@@ -70,6 +70,10 @@ class FittedModel:
     @property
     def targets(self) -> int:
         return self.statistics.mean.shape[1]
+
+    @property
+    def described_calibration(self) -> Calibration | None:
+        return self.calibration.describe() if self.calibration else None
 
     @functools.cached_property
     def walked_trees(self) -> Trees:
@@ -139,4 +143,4 @@ class FittedModel:
                     f"The output {key!r} needs {MADE_BY['lower' if key == 'variance' else key]}, "
                     "called after the last change to the layer's statistics."
                 )
-        return tuple(selected or ready)
+        return tuple(dict.fromkeys(selected) if selected else ready)

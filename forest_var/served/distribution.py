@@ -1,6 +1,7 @@
 """The predictive distribution of some rows."""
 
 import math
+import secrets
 from collections.abc import Callable
 
 import numpy as np
@@ -55,6 +56,9 @@ class Distribution:
     def _numbers(self, name: str, given: float | Values) -> Array:
         cells = [given] if np.isscalar(given) else given
         return self._xp.asarray(as_numbers(name, cells, np.float64).reshape(np.shape(given)))
+
+    def _random_key(self) -> Array:
+        return np.array([secrets.randbits(64)], np.uint64)
 
     def _result(self, values: Array) -> Array:
         return values
@@ -144,7 +148,7 @@ class Distribution:
         """
         xp, shape = self._xp, [checks.whole_number("n", n, at_least=0), self._targets]
         if seed is None:
-            key = xp.random_key()
+            key = self._random_key()
         else:
             seeds = np.random.SeedSequence(checks.whole_number("seed", seed, at_least=0))
             key = seeds.generate_state(1, np.uint64)

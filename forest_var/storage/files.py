@@ -1,10 +1,11 @@
 """A file that holds one layer, without a Keras model around it."""
 
-import contextlib
+import io
 import json
 import os
 import secrets
 from collections.abc import Mapping
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -54,17 +55,21 @@ def write(
 
 
 def read(path: str | os.PathLike | BinaryIO) -> Saved:
-    with contextlib.ExitStack() as stack:
-        file = path if hasattr(path, "read") else stack.enter_context(open(os.fspath(path), "rb"))
-        name = getattr(file, "name", path)
-        try:
-            arrays = dict(np.load(file, allow_pickle=False))
-            config = dict(json.loads(arrays.pop(_CONFIG).tobytes()))
-        except Exception as error:  # Decoders raise errors of many types.
-            raise ValueError(
-                f"path {name!r} is damaged, or was not written by layer.save ({error!r}). For a "
-                "file of model.save, use Keras's load_model."
-            ) from error
+    if isinstance(path, str | os.PathLike):
+        name, content = os.fspath(path), Path(path).read_bytes()
+    elif hasattr(path, "read"):
+        name, content = getattr(path, "name", "<stream>"), path.read()
+    else:
+        raise TypeError(f"path must be a path or an open file, got {type(path).__name__}.")
+    try:
+        arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
+        config = dict(json.loads(arrays.pop(_CONFIG).tobytes()))
+    except Exception as error:  # Decoders raise errors of many types.
+        raise ValueError(
+            f"path {name!r} is damaged, or was not written by layer.save ({error!r}). For a "
+            "file of model.save, use Keras's load_model."
+        ) from error
+    del content
     module, _, kind = str(config.get("class")).rpartition(".")
     if module not in _MODULES or kind not in ("ForestVariance", "LeafVariance"):
         raise ValueError(f"path {name!r} holds no layer, but {config.get('class')!r}.")

@@ -79,7 +79,7 @@ def header(words: np.ndarray, model: FittedModel) -> Header:
     # A fingerprint's upper half is of the splits, and its lower half of the leaves' values. Where
     # one of them has another form today, the other tells the model.
     differences = int(words[1]) ^ own.fingerprint
-    if ensemble and ensemble.aggregation.trees_per_target:
+    if ensemble and ensemble.is_told_by_splits:
         differences >>= 32
     elif ensemble and any(
         NONE_CATEGORY.encode() in c.codes for c in ensemble.schema.column_categories if c

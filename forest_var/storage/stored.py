@@ -112,6 +112,8 @@ class Stored:
                     "the number of target transforms differs from the number of targets"
                 )
             ensemble = migration.forest_per_target(ensemble) if is_stretched else ensemble
+            if ensemble.targets == 1 and summed.link in ("sorted", "rising"):
+                raise ValueError(f"its link {summed.link!r} needs several targets")
             sizes = ensemble.aggregation.trees_per_target
             is_split = len(sizes) == ensemble.targets and sum(sizes) == packed.num_trees
             if sizes and not (is_split and min(sizes) > 0):

@@ -44,13 +44,18 @@ class Ensemble:
         """For each column that the trees read, its number of category codes."""
         return self.steps.codes_per_function() if self.steps else self.schema.codes_per_column()
 
+    @property
+    def is_told_by_splits(self) -> bool:
+        """Where targets may have trees of their own, one model's leaf values have several forms."""
+        return self.targets > 1 and not self.aggregation.is_one_forest
+
     @functools.cached_property
     def fingerprint(self) -> int:
         """Ties stored statistics to their trees, so it must not change between releases."""
         routing = zlib.crc32(self.packed.words.data)
         for table in vars(self.steps).values() if self.steps else ():
             routing = zlib.crc32(table.data, routing)
-        return routing << 31 ^ zlib.crc32(self.leaf_values.data)
+        return routing << 31 ^ (0 if self.is_told_by_splits else zlib.crc32(self.leaf_values.data))
 
     def with_leaves(self, total: int) -> "Ensemble":
         return self

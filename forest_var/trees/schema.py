@@ -53,7 +53,7 @@ def word_of(value: object) -> bytes | None:
     return None
 
 
-def is_sparse(dtypes: Dtypes) -> bool:
+def are_sparse(dtypes: Dtypes) -> bool:
     return any(isinstance(dtype, str) and dtype.startswith("sparse ") for dtype in dtypes)
 
 
@@ -138,7 +138,7 @@ class Schema:
     @property
     def absent(self) -> float:
         """What the cells that a sparse matrix leaves out are encoded as."""
-        if self.absent_is_missing and is_sparse(self.dtypes):
+        if self.absent_is_missing and are_sparse(self.dtypes):
             return ABSENT_CELL
         return np.nan if self.absent_is_missing else 0.0
 

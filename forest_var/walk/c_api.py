@@ -48,7 +48,7 @@ class _Struct:
         self.pointer = (_INTEGER * len(words))(*words)
 
 
-class Walker(_Struct):
+class TreesHandle(_Struct):
     """Takes `[rows, columns]` matrices of the given dtype."""
 
     def __init__(
@@ -84,7 +84,7 @@ class Plan(_Struct):
 
     def __init__(
         self,
-        walker: Walker,
+        walker: TreesHandle,
         table: np.ndarray,
         targets: int,
         runs: list[range],

@@ -16,7 +16,7 @@ from forest_var.walk.recording import Recorded, instructions
 
 def leaves_in(words: np.ndarray, stepped: np.ndarray, trees: range, threads: int) -> np.ndarray:
     """`[rows, trees]`, numbered within each tree of a packed forest."""
-    return c_api.Walker(words, None, 0, "float32", threads).leaves(stepped, trees)
+    return c_api.TreesHandle(words, None, 0, "float32", threads).leaves(stepped, trees)
 
 
 def _summaries(sums: Array, targets: int, runs: int) -> list[Summary]:
@@ -33,8 +33,9 @@ class HostEngine(Engine):
     def __init__(self, ensemble: Ensemble, threads: int) -> None:
         """0 threads means one for each CPU."""
         super().__init__(ensemble)
+        self._latest: tuple[Array, c_api.Plan] | None = None  # A table, and its plan.
         self.threads, schema = threads, ensemble.schema
-        self.walker = c_api.Walker(
+        self.walker = c_api.TreesHandle(
             ensemble.packed.words, ensemble.steps, schema.num_columns, schema.dtype, threads
         )
 
@@ -70,9 +71,13 @@ class HostEngine(Engine):
     def _over_trees(
         self, x: Array, table: Array, targets: int, dtype: np.dtype, runs: list[range]
     ) -> list[Summary]:
-        recorder = RecordingEngine(self)
-        recorder._over_trees(x, table, targets, dtype, runs)
-        return _summaries(self.run(recorder.plan([recorder.sums]), x).T, targets, len(runs))
+        if not (latest := self._latest) or latest[0] is not table:
+            recorder = RecordingEngine(self)
+            recorder._over_trees(x, table, targets, dtype, runs)
+            latest = table, recorder.plan([recorder.sums])
+            # Only a fitted model's tables, which are read-only, will come again.
+            self._latest = None if table.flags.writeable else latest
+        return _summaries(self.run(latest[1], x).T, targets, len(runs))
 
 
 class RecordingEngine(Engine):

@@ -31,7 +31,7 @@ def _apply(operation: str, a: Cell, *others: Cell) -> Cell:
     b = others[0] if others else None
     if operation == "where" and not isinstance(a, _Step):
         return others[0 if a else 1]
-    if not any(isinstance(cell, _Step) for cell in (a, *others)):
+    if operation != "nextafter" and not any(isinstance(cell, _Step) for cell in (a, *others)):
         return float(getattr(np, operation)(a, *others))
     if operation in ("add", "multiply") and not isinstance(a, _Step):
         a, b = others[0], a

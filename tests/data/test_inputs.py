@@ -186,7 +186,7 @@ def test_a_leaf_index_out_of_range(stray):
     layer, good = tfv.LeafVariance([5, 3]), np.array([[4, 2], [0, 0]])
     layer.adapt(good, [1.0, 2.0])
     before, bad = layer(good), np.array([[4, 2], [0, stray]])
-    message = rf"leaf_ids must be from 0 to below their tree's num_leaves, got \[?{stray}"
+    message = rf"leaf_ids must be at least 0 and below num_leaves, got \[?{stray}"
     for use in (layer, lambda ids: layer.adapt(ids, [5.0, 6.0])):
         with pytest.raises(ValueError, match=message + r" at \[1, 1\]"):
             use(bad)

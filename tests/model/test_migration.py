@@ -8,7 +8,7 @@ import pytest
 import samples
 import tensorflow as tf
 import ydf
-from processes import TESTS
+from processes import TESTS, run_python
 from reference import assert_outputs_close
 from sklearn import ensemble, multioutput
 
@@ -134,6 +134,10 @@ def test_weights_of_several_forests_fit_a_layer_made_from_the_same_source_model(
     layer = tfv.ForestVariance(multioutput.MultiOutputRegressor(forest).fit(x, y))
     layer.set_weights(list(np.load(case.folder / "get_weights.npz").values()))
     case.check(layer)
+    layer.set_weights(weights := (old := tfv.load(case.folder / "layer.tfv")).get_weights())
+    case.check(layer)
+    assert all(array.flags.writeable for array in weights)
+    assert layer.merge(old).calibration is None
 
 
 def test_an_old_calibration_keeps_its_interval_and_asks_for_the_rest():
@@ -162,3 +166,13 @@ def test_old_calibrated_weights_are_refused_under_another_ddof():
         tfv.LeafVariance(5, ddof=1).set_weights(
             list(np.load(case.folder / "get_weights.npz").values())
         )
+
+
+def test_a_pickled_record_of_a_calibration_opens():
+    record = samples.calibrated(samples.numbers_model(), samples.numbers()).calibration
+    old = pickle.dumps(record, 0).replace(
+        b"forest_var.model.calibration", b"tf_forest_var.stages.calibration.record"
+    )
+    assert run_python(
+        "import pickle; print(pickle.loads(sys.argv[1].encode()))", old.decode()
+    ).strip() == str(record)

@@ -135,7 +135,21 @@ def test_it_takes_data_as_people_hold_it():
 
 
 @pytest.mark.parametrize(
-    "cell", [None, np.nan, pd.NA, "", 3, True, np.float32(2.5), np.int8(3), "3.5", 10**30, b"2"]
+    "cell",
+    [
+        None,
+        np.nan,
+        pd.NA,
+        "",
+        3,
+        True,
+        np.float32(2.5),
+        np.float16(2),
+        np.int8(3),
+        "3.5",
+        10**30,
+        b"2",
+    ],
 )
 def test_a_record_reads_each_kind_of_cell_as_a_table_does(cell):
     layer, x = fitted("every output")
@@ -168,6 +182,28 @@ def test_bad_input_gets_the_layers_error(change, message):
             call(given)
         errors.add(repr(caught.value))
     assert len(errors) == 1
+
+
+def test_rows_that_name_their_cells_are_read_by_name():
+    x = pd.DataFrame(X, columns=list("abcd"))
+    predictor = samples.adapted(Forest().fit(x, Y), x, Y).predictor
+    expected, mixed = predictor.predict(x[:1]).iloc[0].to_dict(), x[list("dcba")][:1]
+    for row in (mixed.iloc[0], next(mixed.itertuples()), mixed.to_records()[0], pd.Series(X[0])):
+        assert predictor.predict_one(row) == expected
+        assert predictor.predict([row]).iloc[0].to_dict() == expected
+    with pytest.raises(ValueError, match=r"record must be one row of values, got shape \(1, 4\)"):
+        predictor.predict_one(x[:1])
+
+
+def test_a_key_that_is_asked_for_twice_shifts_no_other():
+    layer, x = fitted("forest")
+    assert_outputs_close(layer(x, keys="mean mean upper"), layer(x, keys="mean upper"), 0)
+
+
+def test_tensorflows_seed_controls_a_layers_samples():
+    layer, x = fitted("forest")
+    draws = [tf.random.set_seed(seed) or layer.distribution(x).sample(2) for seed in (1, 1, 2)]
+    assert np.array_equal(draws[0], draws[1]) and not np.array_equal(draws[0], draws[2])
 
 
 def test_a_value_that_the_pipeline_refuses_is_named():
@@ -209,3 +245,8 @@ def test_bad_arguments_of_load(tmp_path):
     fitted("forest")[0].save(tmp_path / "layer.tfv")
     with pytest.raises(ValueError, match="threads must be"):
         forest_var.load(tmp_path / "layer.tfv", threads=0)
+    with pytest.raises(TypeError, match="path must be a path or an open file, got bytes"):
+        forest_var.load((tmp_path / "layer.tfv").read_bytes())
+    tfv.LeafVariance(2).save(tmp_path / "empty.tfv")
+    with pytest.raises(RuntimeError, match="Call adapt"):
+        forest_var.load(tmp_path / "empty.tfv")

@@ -98,6 +98,7 @@ for _ in range(40):
 
 def test_a_layer_predicts_in_a_fork_and_says_what_else_cannot_work(path):
     layer, dataset = tfv.load(path), tf.data.Dataset.from_tensors(X)
+    tensor = tf.ones([400_000, 4], tf.int64)
     for work in (lambda: layer.predict(MANY), lambda: layer.predictor.predict(MANY)):
         pd.testing.assert_frame_equal(in_fork(work), layer.predict(MANY))
     for work in (
@@ -105,6 +106,7 @@ def test_a_layer_predicts_in_a_fork_and_says_what_else_cannot_work(path):
         lambda: layer.distribution(X),
         lambda: layer.adapt(X, Y),
         lambda: layer.predict(dataset),
+        lambda: layer.predict(tensor),
         lambda: tfv.LeafVariance(3),
         lambda: tfv.ops.leaf_moments([[0]], [1.0], 1),
     ):

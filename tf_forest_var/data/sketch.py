@@ -58,7 +58,7 @@ class Grid:
             thresholds = thresholds[abs(thresholds) < _LARGEST].astype(np.float64)
             if len(thresholds) and not is_category[column]:
                 low, origin[place], high = np.quantile(thresholds, [0.25, 0.5, 0.75])
-                step[place] = (high - low or abs(high) or 1) / cells
+                step[place] = max((high - low or abs(high) or 1) / cells, 1e-30)
             elif not is_category[column]:
                 step[place] = 1 / cells
         return cls(columns, origin, (1 / step).clip(1e-30, 1e30).astype(np.float32))

@@ -65,9 +65,6 @@ class _Tensors(Namespace):
         one = tf.ones([], bits.dtype)
         return tf.bitcast(bits + tf.where((toward > 0) == (bits >= 0), one, -one), values.dtype)
 
-    def random_key(self) -> tf.Tensor:
-        return tf.cast(tf.random.uniform([1], maxval=tf.int64.max, dtype=tf.int64), tf.uint64)
-
     def choose[T](self, flag: tf.Tensor, if_set: Callable[[], T], otherwise: Callable[[], T]) -> T:
         if not isinstance(flag, tf.Tensor):  # An export's curves are constants.
             return super().choose(flag, if_set, otherwise)

@@ -49,10 +49,17 @@ class TensorDistribution(Distribution):
     def _numbers(self, name: str, given: float | Values) -> Array:
         if not is_tensor(given):
             return super()._numbers(name, given)
+        forks.require_tensorflow()
         points = tf.convert_to_tensor(given)
         if not (points.dtype.is_floating or points.dtype.is_integer):
             raise TypeError(f"{name} must hold numbers, got a tensor of {points.dtype.name}.")
         return self._xp.asarray(tf.cast(points, tf.float64))
+
+    def _random_key(self) -> Array:
+        """From TensorFlow's generator, which `tf.random.set_seed` controls."""
+        forks.require_tensorflow()
+        key = tf.random.uniform([1], maxval=tf.int64.max, dtype=tf.int64)
+        return self._xp.asarray(tf.cast(key, tf.uint64))
 
     def _result(self, values: Array) -> tf.Tensor:
         forks.require_tensorflow()

@@ -15,6 +15,7 @@ from tf_forest_var.fitting.options import Bounds, Options
 from tf_forest_var.fitting.residuals.folds import Folds
 from tf_forest_var.graphs.datasets import Examples, features_in, labelled
 from tf_forest_var.graphs.outputs import TensorDistribution
+from tf_forest_var.graphs.tensor_columns import is_tensor
 from tf_forest_var.keras_layers.exporting import current_export
 from tf_forest_var.keras_layers.saving import Outline, is_in_keras_export
 from tf_forest_var.keras_layers.stateful import StatefulLayer
@@ -158,8 +159,7 @@ class VarianceLayer(StatefulLayer):
     @property
     def calibration(self) -> Calibration | None:
         """Which residuals `calibrate` used, with the coverage and the bounds. None before it."""
-        calibration = self.estimator.state.model.calibration
-        return calibration.describe() if calibration else None
+        return self.estimator.state.model.described_calibration
 
     @property
     def predictor(self) -> Predictor:
@@ -203,10 +203,12 @@ class VarianceLayer(StatefulLayer):
             >>> houses.join(layer.predict(houses)[["lower", "upper"]])
         """
         outputs, wanted = self.estimator.state.outputs(), (self.settings.outputs, self.output_dtype)
+        columns = x.values() if isinstance(x, Mapping) else [x]
+        if isinstance(x, tf.data.Dataset) or any(map(is_tensor, columns)):
+            forks.require_tensorflow()
         with value_errors():
             if not isinstance(x, tf.data.Dataset):
                 return prediction_table(outputs, x, *wanted)
-            forks.require_tensorflow()
             return table_of_batches(outputs, features_in(x), *wanted)
 
     def compute_output_shape(self, input_shape: object) -> dict[str, tuple[int | None, ...]]:

@@ -109,7 +109,6 @@ class State:
     def predictor(self, settings: Settings) -> Predictor:
         model, known = self.model, self._predictor
         if known is None or known[0] is not model:
-            model.available(settings.outputs)
             self._predictor = known = model, Predictor(model, settings)
         return known[1]
 

@@ -347,3 +347,9 @@ def test_rows_that_share_their_leaves_and_so_the_models_error_are_covered():
         model = LightGBM(n_estimators=trees).fit(x[:2300], y[:2300])
         coverages.append(coverage(calibrated(model, (x[:2300], y[:2300])), x[2300:], y[2300:]))
     assert min(coverages) > 0.88
+
+
+def test_trees_without_a_split_disprove_no_held_out_rows():
+    constant = np.full(len(Y), 3.0)
+    layer = adapted(ensemble.RandomForestRegressor(5).fit(X, constant), X, constant)
+    assert layer.calibrate(1 - X, constant, held_out=True).calibration.method == "held out"

@@ -135,7 +135,8 @@ def plan(context: Context, adapted: Shard, rows: Rows, options: Options) -> Plan
     overlap, has_training_set = Overlap.of(context, adapted, rows), adapted.record.has_training_set
     is_seen = overlap.is_beyond_chance or overlap.is_identical
     if options.held_out:
-        if bags or _was_trained_on(context, has_training_set, overlap, rows):
+        has_splits = context.engine.leaf_offsets[-1] > context.engine.num_trees
+        if (bags and has_splits) or _was_trained_on(context, has_training_set, overlap, rows):
             raise ValueError(
                 "held_out=True, but x holds rows that the model was trained on. Remove "
                 "held_out=True, or pass only rows that the model never saw."

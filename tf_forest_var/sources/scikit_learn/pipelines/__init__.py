@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse
 from sklearn import pipeline
 
-from forest_var.trees.schema import ABSENT_CELL, Dtypes, is_sparse
+from forest_var.trees.schema import ABSENT_CELL, Dtypes, are_sparse
 from tf_forest_var.sources import import_model
 from tf_forest_var.sources.base import Imported
 from tf_forest_var.sources.dtypes import NARROW, Table, dtypes_of
@@ -124,7 +124,7 @@ class _Source(Wrapper):
         names = {dtype.split()[-1] for dtype in dtypes if isinstance(dtype, str)}
         # NumPy's functions turn narrow integers into narrow floats.
         narrow = NARROW if folding.has_function(self._model[:-1]) else ("float32", "float16")
-        is_read_sparse = is_sparse(dtypes) and self._inner.schema.absent_is_missing
+        is_read_sparse = are_sparse(dtypes) and self._inner.schema.absent_is_missing
         matters = is_read_sparse or not names.isdisjoint(narrow)
         if not (matters or self._inner.depends_on_dtypes):
             return None

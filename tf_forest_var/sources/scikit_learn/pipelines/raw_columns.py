@@ -15,7 +15,7 @@ from forest_var.trees.schema import (
     Dtypes,
     Feature,
     Schema,
-    is_sparse,
+    are_sparse,
     word_of,
 )
 from forest_var.trees.step_table import REFUSED
@@ -202,4 +202,4 @@ class RawColumns:
         if self.schema.has_names:
             return self._whole(pd.DataFrame(dict(zip(self.schema.names, cells, strict=True))))
         matrix = np.concatenate(cells)[None]
-        return scipy.sparse.csr_matrix(matrix) if is_sparse(dtypes) else matrix
+        return scipy.sparse.csr_matrix(matrix) if are_sparse(dtypes) else matrix
