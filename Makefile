@@ -26,13 +26,15 @@ export UV_COMPILE_BYTECODE ?= 1
 demo: $(CURRENT)/.installed
 	$(CURRENT)/bin/python examples/demo.py build/demo.png
 
-# The two stacks run side by side.
+# The two stacks run side by side, so each gets one OpenMP thread. LightGBM's wrapper heeds only the limit.
+TEST_ENVIRONMENT = CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 OMP_THREAD_LIMIT=1 \
+	TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python
+
 test: $(CURRENT)/.installed $(TFDF)/.installed
 	$(MAKE) -j2 --output-sync test-current test-tfdf
 
 test-current test-tfdf: test-%: $(CURRENT)/.installed $(TFDF)/.installed
-	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
-		.venvs/$*/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
+	$(TEST_ENVIRONMENT) .venvs/$*/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
 
 # The oldest Python, with the lowest release of everything that the package declares.
 test-oldest: $(CURRENT)/.installed $(TFDF_PYTHON)/.installed
@@ -42,8 +44,7 @@ test-oldest: $(CURRENT)/.installed $(TFDF_PYTHON)/.installed
 	$(UV) pip freeze --quiet --python .venvs/oldest > .venvs/oldest/lowest.txt
 	$(UV) pip install --quiet --python .venvs/oldest --constraints .venvs/oldest/lowest.txt \
 		--group test-tools dist/*.whl
-	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python \
-		.venvs/oldest/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
+	$(TEST_ENVIRONMENT) .venvs/oldest/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
 
 test-install: $(CURRENT)/.installed $(NEWEST_PYTHON)/.installed
 	TFV_UV=$(abspath $(UV)) TFV_NEWEST_PYTHON=$(abspath $(NEWEST_PYTHON))/bin/python \
