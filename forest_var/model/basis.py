@@ -18,7 +18,7 @@ RAMPS = 5
 # A curve has a coefficient for each product of a factor in the mean (1, and its ramps) and a
 # factor in the other axes (1, u, the ramps of u, and those of the bias).
 SHAPE = (1 + RAMPS, 2 + 2 * RAMPS)
-FACTORS = sum(SHAPE)
+FACTORS, SIZE = sum(SHAPE), SHAPE[0] * SHAPE[1]
 _LARGEST_U = 1536.0  # No two float64 differ by more. It makes u itself one long ramp.
 
 
@@ -67,14 +67,13 @@ class Basis(NamedTuple):
 
 
 def served(curves: np.ndarray) -> np.ndarray:
-    """Turns `[curves, *SHAPE]` coefficients of the plain factors into what `evaluate` takes."""
+    """Turns `[curves, *SHAPE]` coefficients of the plain factors into `[curves, SIZE]`."""
     units = np.full(SHAPE[1], 1 / 36)
     units[1] *= _LARGEST_U
-    return (curves * units).reshape(-1, SHAPE[1])
+    return (curves * units).reshape(-1, SIZE)
 
 
-def evaluate(curves: Array, factors: tuple[Array, Array]) -> Array:
-    """`[curves, rows]`"""
+def products(factors: tuple[Array, Array]) -> Array:
+    """`[SIZE, rows]`. A curve's values are its served coefficients times these."""
     (of_mean, others), xp = factors, namespace_of(factors[0])
-    shape = [xp.shape(curves)[0] // SHAPE[0], SHAPE[0], xp.shape(others)[1]]
-    return xp.sum(xp.reshape(xp.matmul(curves, others), shape) * of_mean, axis=1)
+    return xp.reshape(of_mean[:, None] * others, [SIZE, xp.shape(others)[1]])

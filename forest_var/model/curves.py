@@ -16,7 +16,7 @@ from typing import Annotated, NamedTuple, get_args, get_type_hints
 import numpy as np
 
 from forest_var.arrays import namespace_of
-from forest_var.model.basis import SHAPE, Basis, evaluate
+from forest_var.model.basis import SIZE, Basis, products
 from forest_var.model.smearing import Smearing
 from forest_var.model.spread import OF_LEAVES, OF_RESIDUALS, Signals
 from forest_var.model.support import Support
@@ -26,7 +26,7 @@ from forest_var.types import Array
 class Frame(NamedTuple):
     """What the curves say of some rows."""
 
-    factors: tuple[Array, Array]
+    products: Array
     mean: Array
     variance: Array
     location: Array
@@ -48,8 +48,8 @@ class Curves(NamedTuple):
     anchor: Annotated[Array, 1]
     growth: Annotated[Array, 1]  # Of the scale, for each unit of the mean above the anchor.
     # Four curves: the logarithms of variance and scale, and the interval's two ends.
-    main: Annotated[Array, 4 * SHAPE[0], SHAPE[1]]
-    of_levels: Annotated[Array, -1, SHAPE[1]]
+    main: Annotated[Array, 4, SIZE]
+    of_levels: Annotated[Array, -1, SIZE]
 
     def flat(self) -> np.ndarray:
         parts = (*self.basis, *self.support, *self.smearing, *self[3:])
@@ -76,8 +76,8 @@ class Curves(NamedTuple):
 
     @np.errstate(all="ignore")
     def frame(self, signals: Signals) -> Frame:
-        xp, factors = namespace_of(signals.mean), self.basis.factors(signals)
-        main = evaluate(self.main, factors)
+        xp, terms = namespace_of(signals.mean), products(self.basis.factors(signals))
+        main = xp.matmul(self.main, terms)
         variance, scale = xp.exp(main[0]), xp.exp(main[1])
         drift = self.offset + self.slope * (signals.mean - self.basis.origin)
         mean = signals.mean + (drift + self.bias_weight * signals.bias)
@@ -85,11 +85,12 @@ class Curves(NamedTuple):
         scale = scale * (1 + self.growth * xp.maximum(signals.mean - self.anchor, 0.0))
         first, second = location + scale * main[2], location + scale * main[3]
         ends = xp.stack([xp.minimum(first, second), xp.maximum(first, second)])
-        return Frame(factors, mean, variance, location, scale, ends)
+        return Frame(terms, mean, variance, location, scale, ends)
 
     def at_levels(self, frame: Frame) -> Array:
         """`[levels, rows]`, before they are put in order and rounded to the support."""
-        return frame.location + frame.scale * evaluate(self.of_levels, frame.factors)
+        curves = namespace_of(frame.products).matmul(self.of_levels, frame.products)
+        return frame.location + frame.scale * curves
 
 
 def _shapes(kind: type) -> list[tuple[int, ...]]:
@@ -105,4 +106,4 @@ def _filled[T: (Basis, Support, Smearing)](kind: type[T], arrays: Iterator[Array
 
 
 def num_parameters(levels: int) -> int:
-    return sum(map(math.prod, _SHAPES[:-1])) + levels * math.prod(SHAPE)
+    return sum(map(math.prod, _SHAPES[:-1])) + levels * SIZE

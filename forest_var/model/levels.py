@@ -94,6 +94,8 @@ class QuantileFunction(NamedTuple):
 
     def _values_at(self, knot: Array) -> Array:
         xp = namespace_of(self.values)
+        if knot.shape[0] == 1:  # All rows share these knots.
+            return xp.transpose(xp.take(xp.transpose(self.values), knot[0], axis=0))
         shape = xp.shape(self.values)
         places = xp.arange(shape[0])[:, None] * shape[1] + knot
         return xp.take(xp.reshape(self.values, [-1]), places, axis=0)

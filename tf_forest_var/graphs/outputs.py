@@ -11,7 +11,19 @@ from forest_var.types import Array, Features, Values
 from tf_forest_var.graphs.tensor_columns import is_tensor
 from tf_forest_var.wrappers import forks
 
+_FEW_VALUES = 1 << 14  # Beyond these, copying them once more costs more than it saves.
 do_not_convert = tf.autograph.experimental.do_not_convert
+
+
+def as_tensors(outputs: dict[str, Array]) -> dict[str, tf.Tensor]:
+    """One op for all of them takes as long as converting a single one."""
+    arrays = list(outputs.values())
+    if type(arrays[0]) is not np.ndarray:
+        return outputs
+    if arrays[0].size > _FEW_VALUES or "quantiles" in outputs:
+        return {key: tf.constant(array) for key, array in outputs.items()}
+    tensors = tf.raw_ops.Unpack(value=np.array(arrays), num=len(arrays))
+    return dict(zip(outputs, tensors, strict=True))
 
 
 class TensorOutputs(Outputs):

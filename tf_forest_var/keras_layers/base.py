@@ -14,7 +14,7 @@ from forest_var.types import Features, Values
 from tf_forest_var.fitting.options import Bounds, Options
 from tf_forest_var.fitting.residuals.folds import Folds
 from tf_forest_var.graphs.datasets import Examples, features_in, labelled
-from tf_forest_var.graphs.outputs import TensorDistribution
+from tf_forest_var.graphs.outputs import TensorDistribution, as_tensors
 from tf_forest_var.graphs.tensor_columns import is_tensor
 from tf_forest_var.keras_layers.exporting import current_export
 from tf_forest_var.keras_layers.saving import Outline, is_in_keras_export
@@ -264,7 +264,7 @@ class VarianceLayer(StatefulLayer):
             return self._outline.placeholders(selected, self.output_dtype)
         forks.require_tensorflow()
         results = self._outputs(inputs)(inputs, selected, self.output_dtype)
-        return {key: tf.convert_to_tensor(values) for key, values in results.items()}
+        return as_tensors(results)
 
     def _outputs(self, x: Features) -> Outputs:
         state = self.estimator.state
