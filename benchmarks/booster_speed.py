@@ -54,6 +54,6 @@ if __name__ == "__main__":
     given = options(__doc__)
     header("Booster", "Rows", "Layer", *PEERS, "Portable export", PEERS[1])
     for kind in KINDS:
-        for trees in (100, 500, 2000):
+        for trees in (100, 500):
             if given.only in (name := f"{kind}, {trees:,} trees"):
                 run(name, *calibrated(kind, trees, given.threads), given.threads)

@@ -12,7 +12,7 @@ import numpy as np
 
 from forest_var.model.fitted import FittedModel
 from forest_var.served.settings import Settings
-from forest_var.storage.stored import Stored, as_blobs, as_json, reporting_damage
+from forest_var.storage.stored import Keeper, Stored, as_blobs, as_json, reporting_damage
 from forest_var.trees.ensemble import GivenLeaves
 
 _CONFIG = "config"
@@ -54,7 +54,7 @@ def write(
             raise
 
 
-def read(path: str | os.PathLike | BinaryIO) -> Saved:
+def read(path: str | os.PathLike | BinaryIO, keep: Keeper = np.asarray) -> Saved:
     if isinstance(path, str | os.PathLike):
         name, content = os.fspath(path), Path(path).read_bytes()
     elif hasattr(path, "read"):
@@ -80,4 +80,4 @@ def read(path: str | os.PathLike | BinaryIO) -> Saved:
         given = GivenLeaves(arguments["num_leaves"]) if kind == "LeafVariance" else None
     model = FittedModel(given or stored.ensemble(), settings.ddof, settings.shrinkage)
     model.check_possible(settings.outputs or ())
-    return Saved(module, arguments, settings, stored.into(model))
+    return Saved(module, arguments, settings, stored.into(model, keep))

@@ -32,6 +32,9 @@ _OF_THE_ENSEMBLE = (
 )
 _STORED = [name for name, table in TABLES.items() if table.is_stored]
 
+# Moves an array to where it will stay. One at a time, that holds no model twice.
+type Keeper = Callable[[np.ndarray], np.ndarray]
+
 
 class Store(Protocol):
     """What Keras hands a layer to load its weights from."""
@@ -128,7 +131,7 @@ class Stored:
                 return migration.header(self._header, model)
             return Header.from_words(self._header)
 
-    def into(self, model: FittedModel) -> FittedModel:
+    def into(self, model: FittedModel, keep: Keeper = np.asarray) -> FittedModel:
         """The model with these statistics, once they are known to be whole and its own."""
         with reporting_damage():
             names = (name for name in self._names if name not in _OF_THE_ENSEMBLE)
@@ -137,7 +140,8 @@ class Stored:
         with reporting_damage():
             if self._version < FORMAT_VERSION:
                 arrays = migration.tables(arrays, model, self._version)
-            return model.with_arrays(_restored(model, arrays) if arrays else {})
+            arrays = _restored(model, arrays) if arrays else {}
+        return model.with_arrays({name: keep(arrays.pop(name)) for name in list(arrays)})
 
 
 def _restored(model: FittedModel, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,5 +1,7 @@
+import gc
 import json
 import pickle
+import weakref
 import zipfile
 
 import numpy as np
@@ -244,3 +246,17 @@ def test_statistics_of_another_layer_are_never_served(flavour, other, tmp_path):
         layer(x)
     for call, expected in zip(calls, before, strict=True):
         assert_outputs_equal(call(x), expected)
+
+
+def test_a_model_and_its_variables_share_their_memory_and_free_it():
+    x, y = numbers()
+    layer = samples.adapted(samples.numbers_model(), x, y)
+    state = layer.estimator.state
+    table = state.model.leaves.table
+    layer.calibrate(x, y).predictor(x)
+    assert np.shares_memory(state.mirror.variables["leaf_table"].value(), table)
+    assert np.shares_memory(state.trees.resources[0].value(), state.model.trees.packed.words)
+    table = weakref.ref(table)
+    layer.adapt(x, y)
+    gc.collect()
+    assert table() is None

@@ -2,11 +2,15 @@
 
 import dataclasses
 import functools
+import weakref
 
 from forest_var.model.fitted import FittedModel
+from forest_var.trees.ensemble import Trees
 from tf_forest_var.data.sketch import Grid
 from tf_forest_var.fitting.walker import Walker, walker_of
 from tf_forest_var.sources.base import Source
+
+_GRIDS: weakref.WeakKeyDictionary[Trees, Grid] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +23,8 @@ class Context:
     def engine(self) -> Walker:
         return walker_of(self.model.walked_trees)
 
-    @functools.cached_property
+    @property
     def grid(self) -> Grid:
-        return Grid.of(self.model.trees)
+        if (trees := self.model.trees) not in _GRIDS:
+            _GRIDS[trees] = Grid.of(trees)
+        return _GRIDS[trees]

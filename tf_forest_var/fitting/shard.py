@@ -76,8 +76,10 @@ def accumulate(context: Context, batches: Iterable[Rows], verbose: Verbose) -> S
     shard = Shard()
     with progress_bar("Leaf moments", None, "row", verbose) as bar:
         for number, rows in enumerate(batches, start=1):
+            # Before the check, whose library leaves its threads spinning for a while.
+            added = Shard.of(context, rows)
             if number & (number - 1) == 0:  # Ever more rarely, so that small batches stay fast.
                 check_rows(context, rows, shard.record.rows)
-            shard = shard.merged(Shard.of(context, rows))
+            shard = shard.merged(added)
             bar.update(len(rows))
     return shard

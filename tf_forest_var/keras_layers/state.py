@@ -21,6 +21,7 @@ from tf_forest_var.graphs.outputs import EagerOutputs, TensorOutputs
 from tf_forest_var.graphs.variables import kernel_device, outside_any_scope
 from tf_forest_var.sources.base import Source
 from tf_forest_var.wrappers import forks, native
+from tf_forest_var.wrappers.tensors import shared
 from tf_forest_var.wrappers.threads import num_threads
 
 
@@ -73,7 +74,7 @@ class State:
 
     def load(self, stored: Stored) -> None:
         with self.for_dtypes(lambda _: stored.header(self._model).dtypes):
-            self.replace(stored.into(self._model))
+            self.replace(stored.into(self._model, shared))
 
     @contextlib.contextmanager
     def for_dtypes(self, find: Callable[[Schema], Dtypes]) -> Iterator[None]:

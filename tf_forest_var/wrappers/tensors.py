@@ -1,25 +1,29 @@
 """Lets an array and a tensor share their memory, and wraps stock ops."""
 
 import contextlib
+import weakref
 from types import TracebackType
 
 import numpy as np
 import tensorflow as tf
 
+_OWNERS: dict[int, tf.Tensor] = {}  # By the id of each living array that `shared` has made.
+
 
 def as_tensor(array: np.ndarray) -> tf.Tensor:
-    """Copies, unless the array is what `np.asarray` made of a tensor."""
-    owner: tf.Tensor = getattr(array.base, "obj", None)
-    is_same = (
-        isinstance(owner, tf.Tensor) and array.flags.c_contiguous and owner.shape == array.shape
-    )
-    return owner if is_same and owner.dtype == array.dtype else tf.convert_to_tensor(array)
+    """Copies, unless the array came from `shared`."""
+    return _OWNERS[id(array)] if id(array) in _OWNERS else tf.convert_to_tensor(array)
 
 
 def shared(array: np.ndarray) -> np.ndarray:
-    """The same values, in memory that ops can read without a copy."""
-    with tf.device("CPU:0"):
-        return np.asarray(as_tensor(array))
+    """The same values, read-only and in memory that ops can read without a copy."""
+    if id(array) in _OWNERS:
+        return array
+    with tf.init_scope(), tf.device("CPU:0"):
+        tensor = tf.convert_to_tensor(array)
+    _OWNERS[id(view := np.asarray(tensor))] = tensor
+    weakref.finalize(view, _OWNERS.pop, id(view))
+    return view
 
 
 def row_hashes(matrix: np.ndarray) -> np.ndarray:
