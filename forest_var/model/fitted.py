@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from forest_var.model.calibration import Calibrated
+from forest_var.model.calibration import Calibrated, Calibration
 from forest_var.model.jackknife import Jackknife
 from forest_var.model.leaf_statistics import LeafStatistics
 from forest_var.model.second_trees import SecondTrees
@@ -71,6 +71,10 @@ class FittedModel:
     def targets(self) -> int:
         return self.statistics.mean.shape[1]
 
+    @property
+    def described_calibration(self) -> Calibration | None:
+        return self.calibration.describe() if self.calibration else None
+
     @functools.cached_property
     def walked_trees(self) -> Trees:
         return self.trees.with_leaves(len(self.leaves.count)) if self.leaves else self.trees
@@ -124,7 +128,8 @@ class FittedModel:
             if key not in possible:
                 raise ValueError(
                     f"The output {key!r} needs a forest whose trees each predict y in its own "
-                    f"units. This model has {possible}."
+                    "units, so not a booster or a model with a nonlinear target transform. Choose "
+                    f"outputs from {possible}."
                 )
 
     def available(self, selected: Sequence[str] | None) -> tuple[str, ...]:
@@ -138,4 +143,4 @@ class FittedModel:
                     f"The output {key!r} needs {MADE_BY['lower' if key == 'variance' else key]}, "
                     "called after the last change to the layer's statistics."
                 )
-        return tuple(selected or ready)
+        return tuple(dict.fromkeys(selected) if selected else ready)

@@ -1,6 +1,7 @@
 """The predictive distribution of some rows."""
 
 import math
+import secrets
 from collections.abc import Callable
 
 import numpy as np
@@ -56,6 +57,9 @@ class Distribution:
         cells = [given] if np.isscalar(given) else given
         return self._xp.asarray(as_numbers(name, cells, np.float64).reshape(np.shape(given)))
 
+    def _random_key(self) -> Array:
+        return np.array([secrets.randbits(64)], np.uint64)
+
     def _result(self, values: Array) -> Array:
         return values
 
@@ -63,8 +67,9 @@ class Distribution:
         xp, rank = self._xp, len(points.shape)
         if not self._calibration.has_distribution:
             raise RuntimeError(
-                f"The layer was stored with its {self._calibration.record.coverage:.0%} interval "
-                "alone. Call calibrate again, with held_out=True and held-out rows, for the rest."
+                "The layer's stored calibration holds only its "
+                f"{self._calibration.record.coverage:.0%} interval. For other quantiles and "
+                "probabilities, call calibrate again, with held-out rows and held_out=True."
             )
         if rank > 2 and (rank != 3 or points.shape[2] != self._targets):
             raise ValueError(
@@ -143,7 +148,7 @@ class Distribution:
         """
         xp, shape = self._xp, [checks.whole_number("n", n, at_least=0), self._targets]
         if seed is None:
-            key = xp.random_key()
+            key = self._random_key()
         else:
             seeds = np.random.SeedSequence(checks.whole_number("seed", seed, at_least=0))
             key = seeds.generate_state(1, np.uint64)

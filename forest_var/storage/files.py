@@ -1,17 +1,18 @@
 """A file that holds one layer, without a Keras model around it."""
 
-import contextlib
+import io
 import json
 import os
 import secrets
 from collections.abc import Mapping
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from forest_var.model.fitted import FittedModel
 from forest_var.served.settings import Settings
-from forest_var.storage.stored import Stored, as_blobs, as_json, reporting_damage
+from forest_var.storage.stored import Keeper, Stored, as_blobs, as_json, reporting_damage
 from forest_var.trees.ensemble import GivenLeaves
 
 _CONFIG = "config"
@@ -53,18 +54,22 @@ def write(
             raise
 
 
-def read(path: str | os.PathLike | BinaryIO) -> Saved:
-    with contextlib.ExitStack() as stack:
-        file = path if hasattr(path, "read") else stack.enter_context(open(os.fspath(path), "rb"))
-        name = getattr(file, "name", path)
-        try:
-            arrays = dict(np.load(file, allow_pickle=False))
-            config = dict(json.loads(arrays.pop(_CONFIG).tobytes()))
-        except Exception as error:  # Decoders raise errors of many types.
-            raise ValueError(
-                f"path {name!r} is damaged, or was not written by layer.save ({error!r}). For a "
-                "file of model.save, use Keras's load_model."
-            ) from error
+def read(path: str | os.PathLike | BinaryIO, keep: Keeper = np.asarray) -> Saved:
+    if isinstance(path, str | os.PathLike):
+        name, content = os.fspath(path), Path(path).read_bytes()
+    elif hasattr(path, "read"):
+        name, content = getattr(path, "name", "<stream>"), path.read()
+    else:
+        raise TypeError(f"path must be a path or an open file, got {type(path).__name__}.")
+    try:
+        arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
+        config = dict(json.loads(arrays.pop(_CONFIG).tobytes()))
+    except Exception as error:  # Decoders raise errors of many types.
+        raise ValueError(
+            f"path {name!r} is damaged, or was not written by layer.save ({error!r}). For a "
+            "file of model.save, use Keras's load_model."
+        ) from error
+    del content
     module, _, kind = str(config.get("class")).rpartition(".")
     if module not in _MODULES or kind not in ("ForestVariance", "LeafVariance"):
         raise ValueError(f"path {name!r} holds no layer, but {config.get('class')!r}.")
@@ -75,4 +80,4 @@ def read(path: str | os.PathLike | BinaryIO) -> Saved:
         given = GivenLeaves(arguments["num_leaves"]) if kind == "LeafVariance" else None
     model = FittedModel(given or stored.ensemble(), settings.ddof, settings.shrinkage)
     model.check_possible(settings.outputs or ())
-    return Saved(module, arguments, settings, stored.into(model))
+    return Saved(module, arguments, settings, stored.into(model, keep))

@@ -32,6 +32,9 @@ _OF_THE_ENSEMBLE = (
 )
 _STORED = [name for name, table in TABLES.items() if table.is_stored]
 
+# Moves an array to where it will stay. One at a time, that holds no model twice.
+type Keeper = Callable[[np.ndarray], np.ndarray]
+
 
 class Store(Protocol):
     """What Keras hands a layer to load its weights from."""
@@ -83,7 +86,7 @@ class Stored:
             names = migration.WEIGHTS if header[0] == 1 else _STORED
         if len(weights) != len(names) + 1:
             raise ValueError(f"weights must be {len(names) + 1} arrays, got {len(weights)}.")
-        arrays = dict(zip(names, map(np.asarray, weights[1:]), strict=True))
+        arrays = dict(zip(names, map(np.array, weights[1:]), strict=True))
         return cls(header, names, arrays.__getitem__)
 
     def ensemble(self) -> Ensemble:
@@ -108,12 +111,18 @@ class Stored:
             validate(packed, ensemble.walked_codes())
             Table("leaf_values", np.float64, (packed.leaf_offsets[-1], None)).check(values, {})
             if len(schema.transforms) not in (0, ensemble.targets):
-                raise ValueError("it has not one transform for each target")
+                raise ValueError(
+                    "the number of target transforms differs from the number of targets"
+                )
             ensemble = migration.forest_per_target(ensemble) if is_stretched else ensemble
+            if ensemble.targets == 1 and summed.link in ("sorted", "rising"):
+                raise ValueError(f"its link {summed.link!r} needs several targets")
             sizes = ensemble.aggregation.trees_per_target
             is_split = len(sizes) == ensemble.targets and sum(sizes) == packed.num_trees
             if sizes and not (is_split and min(sizes) > 0):
-                raise ValueError("its targets do not share out its trees")
+                raise ValueError(
+                    "the numbers of trees per target do not match its trees and targets"
+                )
             return ensemble
 
     def header(self, model: FittedModel) -> Header:
@@ -122,7 +131,7 @@ class Stored:
                 return migration.header(self._header, model)
             return Header.from_words(self._header)
 
-    def into(self, model: FittedModel) -> FittedModel:
+    def into(self, model: FittedModel, keep: Keeper = np.asarray) -> FittedModel:
         """The model with these statistics, once they are known to be whole and its own."""
         with reporting_damage():
             names = (name for name in self._names if name not in _OF_THE_ENSEMBLE)
@@ -131,7 +140,8 @@ class Stored:
         with reporting_damage():
             if self._version < FORMAT_VERSION:
                 arrays = migration.tables(arrays, model, self._version)
-            return model.with_arrays(_restored(model, arrays) if arrays else {})
+            arrays = _restored(model, arrays) if arrays else {}
+        return model.with_arrays({name: keep(arrays.pop(name)) for name in list(arrays)})
 
 
 def _restored(model: FittedModel, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -152,7 +162,7 @@ def _restored(model: FittedModel, arrays: dict[str, np.ndarray]) -> dict[str, np
                 table.check(arrays[table.name], sizes)
             unchecked -= names
     if unchecked:
-        raise ValueError(f"it should not have {sorted(unchecked)}")
+        raise ValueError(f"it has the unexpected arrays {sorted(unchecked)}")
     moments = Moments(arrays["count"], arrays["mean"], arrays["deviations"])
     arrays["leaf_table"] = exact_table(trees, moments, model.ddof, model.shrinkage)
     if "calibration_table" in arrays:

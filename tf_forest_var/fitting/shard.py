@@ -48,8 +48,9 @@ class Shard:
     def merged(self, other: "Shard") -> "Shard":
         if self.record.in_bag or other.record.in_bag:
             raise ValueError(
-                "Moments from in_bag=True count each tree's own draws, so they cannot be joined "
-                "with other rows. Call adapt without in_bag first."
+                "After adapt(in_bag=True), each tree's statistics cover only its own bootstrap "
+                "sample, so update and merge cannot add rows to them. Call adapt without in_bag "
+                "first."
             )
         if self.moments is None or other.moments is None:
             return other if self.moments is None else self
@@ -75,8 +76,10 @@ def accumulate(context: Context, batches: Iterable[Rows], verbose: Verbose) -> S
     shard = Shard()
     with progress_bar("Leaf moments", None, "row", verbose) as bar:
         for number, rows in enumerate(batches, start=1):
+            # Before the check, whose library leaves its threads spinning for a while.
+            added = Shard.of(context, rows)
             if number & (number - 1) == 0:  # Ever more rarely, so that small batches stay fast.
                 check_rows(context, rows, shard.record.rows)
-            shard = shard.merged(Shard.of(context, rows))
+            shard = shard.merged(added)
             bar.update(len(rows))
     return shard

@@ -11,7 +11,19 @@ from forest_var.types import Array, Features, Values
 from tf_forest_var.graphs.tensor_columns import is_tensor
 from tf_forest_var.wrappers import forks
 
+_FEW_VALUES = 1 << 14  # Beyond these, copying them once more costs more than it saves.
 do_not_convert = tf.autograph.experimental.do_not_convert
+
+
+def as_tensors(outputs: dict[str, Array]) -> dict[str, tf.Tensor]:
+    """One op for all of them takes as long as converting a single one."""
+    arrays = list(outputs.values())
+    if type(arrays[0]) is not np.ndarray:
+        return outputs
+    if arrays[0].size > _FEW_VALUES or "quantiles" in outputs:
+        return {key: tf.constant(array) for key, array in outputs.items()}
+    tensors = tf.raw_ops.Unpack(value=np.array(arrays), num=len(arrays))
+    return dict(zip(outputs, tensors, strict=True))
 
 
 class TensorOutputs(Outputs):
@@ -49,10 +61,17 @@ class TensorDistribution(Distribution):
     def _numbers(self, name: str, given: float | Values) -> Array:
         if not is_tensor(given):
             return super()._numbers(name, given)
+        forks.require_tensorflow()
         points = tf.convert_to_tensor(given)
         if not (points.dtype.is_floating or points.dtype.is_integer):
             raise TypeError(f"{name} must hold numbers, got a tensor of {points.dtype.name}.")
         return self._xp.asarray(tf.cast(points, tf.float64))
+
+    def _random_key(self) -> Array:
+        """From TensorFlow's generator, which `tf.random.set_seed` controls."""
+        forks.require_tensorflow()
+        key = tf.random.uniform([1], maxval=tf.int64.max, dtype=tf.int64)
+        return self._xp.asarray(tf.cast(key, tf.uint64))
 
     def _result(self, values: Array) -> tf.Tensor:
         forks.require_tensorflow()
