@@ -12,7 +12,10 @@ namespace tfv::testing {
 
 inline TfvArray ArrayOf(const Tensor& tensor) {
   const int64_t rows = tensor.shape.empty() ? 1 : tensor.shape[0];
-  return {tensor.bytes.data(), rows, rows ? tensor.size() / rows : 0};
+  return {tensor.bytes.data(), rows,
+          tensor.shape.size() == 2 ? tensor.shape[1]
+          : rows                   ? tensor.size() / rows
+                                   : 0};
 }
 
 // A program whose outputs are the first sums of the walk.
