@@ -1,4 +1,4 @@
-// What the kernels refuse before allocating. tf_forest_var/core/limits.py has the same figures.
+// What the kernels refuse before allocating. forest_var/limits.py has the same figures.
 #ifndef TFV_CORE_LIMITS_H_
 #define TFV_CORE_LIMITS_H_
 

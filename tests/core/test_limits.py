@@ -28,7 +28,7 @@ def test_a_tree_of_one_leaf():
 
 
 def test_a_hundred_thousand_features():
-    x = scipy.sparse.random_array((400, 100_000), density=0.002, dtype=np.float32, rng=0).tocsr()
+    x = scipy.sparse.random(400, 100_000, 0.002, "csr", np.float32, np.random.default_rng(0))
     y = np.random.default_rng(0).normal(size=400)
     model = samples.sklearn_forest(x, y, n_estimators=3, min_samples_leaf=1)
     np.testing.assert_allclose(adapted(model, x, y)(x)["mean"], model.predict(x), rtol=1e-12)

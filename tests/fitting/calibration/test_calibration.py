@@ -205,7 +205,7 @@ def test_an_impossible_coverage_is_refused(coverage):
         ({"groups": [1, 2]}, r"groups must have shape \(400,\)"),
         ({"groups": ["a"] * 400}, "at least two groups, got only 'a'"),
         ({"groups": [1, None] * 200}, "no value in row 1"),
-        ({"bounds": (1, 2)}, r"hold every y, but \(1, 2\)"),
+        ({"bounds": (1, 2)}, r"contain every y, got \(1, 2\) with y = 3.0"),
         ({"bounds": "positive"}, "bounds must be .*'positive'"),
         ({"quantiles": [0.5, 1]}, r"quantiles must be .*\[0.5, 1\]"),
         ({"quantiles": [np.nan]}, "quantiles must be"),
