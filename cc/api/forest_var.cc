@@ -80,6 +80,7 @@ class Plan {
   }
 
   void Run(const void* x, int64_t rows, double* out) const {
+    if (rows == 0) return;  // Only a row proves that its size in bytes does not overflow.
     const Executor executor = PooledExecutor(rows > 1 ? trees_.threads : 1);
     const int threads = std::clamp<int64_t>(rows, 1, executor.ThreadsFor(rows, num_trees_));
     const int64_t cells = num_sums_ + steps_.functions.size();

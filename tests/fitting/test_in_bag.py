@@ -8,7 +8,8 @@ from sklearn.ensemble import ExtraTreesRegressor
 import tf_forest_var as tfv
 from tf_forest_var.sources.yggdrasil import bags
 
-WEIGHTS = np.random.default_rng(0).uniform(0.5, 3, 600).astype(np.float32)
+# Older releases of scikit-learn multiply weights and draws in float32, which is exact for these.
+WEIGHTS = np.random.default_rng(0).integers(32, 192, 600).astype(np.float32) / 64
 
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS])

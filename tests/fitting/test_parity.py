@@ -112,6 +112,7 @@ CONTAINERS = {
     "records": lambda x, y: (x.to_dict("records"), y),
     "nullable": lambda x, y: (x.convert_dtypes(), y),
     "text": lambda x, y: (x.astype(object).map(str, na_action="ignore").fillna(""), y),
+    "none": lambda x, y: (x.astype(object).where(x.notna(), None), y),
     "polars": lambda x, y: (polars.from_pandas(x), y),
     "objects": lambda x, y: (x.to_numpy(object), y),
     "dataset": as_dataset,

@@ -109,6 +109,7 @@ def test_ydf_trains_the_same_tree_on_encoded_rows_as_on_the_originals(settings):
 
 
 def test_second_trees_learn_from_missing_values():
+    pytest.importorskip("sklearn", "1.6")  # Older trees fail to split missing values from the rest.
     level, y = steps(noise=1.0)
     x = np.where(level == 2, np.nan, level)[:, None]
     report = tfv.compare(adapted(samples.sklearn_forest(x, y), x, y, two_tree=True), x)

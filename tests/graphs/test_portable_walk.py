@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import samples
 import tensorflow as tf
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.ensemble import RandomForestRegressor
 from walkers import assert_routes_like
 
 import tf_forest_var as tfv
@@ -15,7 +15,7 @@ def grown(features, trees, depth):
     rng = np.random.default_rng(0)
     x, new = rng.lognormal(size=(2, 300, features)).astype(np.float32)
     x[rng.random(x.shape) < 0.05] = new[rng.random(x.shape) < 0.05] = np.nan
-    model = ExtraTreesRegressor(trees, max_depth=depth, max_features=1, random_state=0)
+    model = RandomForestRegressor(trees, max_depth=depth, max_features=1, random_state=0)
     return model.fit(x, rng.random(300)), new
 
 

@@ -63,10 +63,10 @@ def _categories(column: pd.Series, categories: Categories) -> pd.Series:
 
     places, cells = pd.factorize(column)
     own, empty = list(map(spelled, cells)), list(column[places < 0])
-    if own == list(cells) and not any(cell is pd.NA for cell in empty):
+    if own == list(cells) and not any(c is pd.NA or (c is None and not has_none) for c in empty):
         return column
     respelled = np.array([*own, np.nan], object)[places]
-    respelled[places < 0] = [None if cell is None else np.nan for cell in empty]
+    respelled[places < 0] = [None if cell is None and has_none else np.nan for cell in empty]
     return pd.Series(respelled, column.index, object)
 
 
