@@ -377,6 +377,7 @@ def test_a_layer_that_is_called_twice_or_from_a_lambda(flavour, tmp_path):
 
 
 def test_keras_own_export_writes_stock_ops(flavour, tmp_path):
+    pytest.importorskip("keras", "3.9")  # Older ones export only their own layers' lookup tables.
     keras, layers = flavour
     frame, y = samples.table()
     layer = adapted(samples.table_model(), frame, y, layers).calibrate(frame, y)
