@@ -20,21 +20,30 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 # Otherwise every new process may compile all of TensorFlow again.
 export UV_COMPILE_BYTECODE ?= 1
 
-.PHONY: demo test test-current test-tfdf test-oldest test-install test-spark fuzz pictures lint format wheel clean
+.PHONY: demo test test-fitting test-serving test-tfdf test-oldest test-install test-spark fuzz pictures lint format wheel clean
 .DELETE_ON_ERROR:
 
 demo: $(CURRENT)/.installed
 	$(CURRENT)/bin/python examples/demo.py build/demo.png
 
-# The two stacks run side by side, so each gets one OpenMP thread. LightGBM's wrapper heeds only the limit.
+# The parts of `test` run side by side, so each gets one OpenMP thread. LightGBM's wrapper heeds only the limit.
 TEST_ENVIRONMENT = CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 OMP_THREAD_LIMIT=1 \
 	TFV_CURRENT_PYTHON=$(abspath $(CURRENT))/bin/python
 
 test: $(CURRENT)/.installed $(TFDF)/.installed
-	$(MAKE) -j2 --output-sync test-current test-tfdf
+	$(MAKE) -j3 --output-sync test-fitting test-serving test-tfdf
 
-test-current test-tfdf: test-%: $(CURRENT)/.installed $(TFDF)/.installed
-	$(TEST_ENVIRONMENT) .venvs/$*/bin/pytest -q -p no:cacheprovider --ignore tests/install $(PYTEST_ARGS)
+FITTING_TESTS := $(addprefix tests/,fitting sources reports predictor)
+TESTS_fitting := $(FITTING_TESTS)
+TESTS_serving := $(addprefix --ignore ,tests/install $(FITTING_TESTS))
+# What depends on the libraries that are older there. `test-oldest` runs the rest under TensorFlow 2.19.
+TESTS_tfdf := $(addprefix tests/,data graphs keras_layers model/test_migration.py model/test_storage.py \
+	serving/test_export.py $(foreach name,tfdf xgboost ydf,sources/test_$(name)_source.py) test_docs.py test_ops.py \
+	fitting/calibration/test_booster_calibration.py::test_a_calibrated_booster_is_the_same_through_files_threads_and_exports)
+
+test-fitting test-serving test-tfdf: test-%: $(CURRENT)/.installed $(TFDF)/.installed
+	$(TEST_ENVIRONMENT) $(if $(filter tfdf,$*),$(TFDF),$(CURRENT))/bin/pytest -q -p no:cacheprovider \
+		$(TESTS_$*) $(PYTEST_ARGS)
 
 # The oldest Python, with the lowest release of everything that the package declares.
 test-oldest: $(CURRENT)/.installed $(TFDF_PYTHON)/.installed
