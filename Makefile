@@ -101,9 +101,10 @@ $(TOOLCHAIN)/.installed: cc/conda_packages.py | $(TOOLS)/.installed
 	$(TOOLS)/bin/python $< $(abspath $(@D)) 'gxx_impl_{platform} 13.*' 'sysroot_{platform} 2.17.*'
 	touch $@
 
+# The ABI rules out the free-threaded builds.
 $(addsuffix /.installed,$(CURRENT_PYTHON) $(TFDF_PYTHON) $(NEWEST_PYTHON)): .venvs/python-%/.installed: \
 		cc/conda_packages.py | $(TOOLS)/.installed
-	$(TOOLS)/bin/python $< $(abspath $(@D)) 'python $*.*' python-gil
+	$(TOOLS)/bin/python $< $(abspath $(@D)) 'python $*.*' 'python_abi * *_cp$(subst .,,$*)'
 	touch $@
 
 # The C++ runtime is linked in and hidden, since an old system's is too old as well.
