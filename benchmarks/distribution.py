@@ -16,6 +16,7 @@ from tf_forest_var.fitting.curves.quantile_fit import pinball_loss
 CRPS_LEVELS = (np.arange(100) + 0.5) / 100
 CHECKED_LEVELS = np.arange(1, 100) / 100
 LARGE = 9000  # Rows.
+CHOSEN_ON = (*UCI, "diamonds", "NMES1988", "CPS1988", "flights")
 FURTHER = ("DoctorVisits", "CreditCard", "movies", "GSS7402")
 
 
@@ -71,7 +72,7 @@ def run(name, x, y, leaf):
 
 if __name__ == "__main__":
     given = options(__doc__, data={"help": "the folder of UCI files"})
-    for names in ([*UCI, *(name for name in TABLES if name not in FURTHER)], FURTHER):
+    for names in (CHOSEN_ON, FURTHER):
         header(
             "Data",
             "Leaf",

@@ -29,6 +29,12 @@ class Namespace:
         """For each row's values, how many of that row of `rising` are no greater."""
         return np.sum(rising.T[:, :, None] <= values, axis=0)
 
+    def take_by_row(self, table: Array, places: Array) -> Array:
+        """For each row's places, the values there in that row of `table`."""
+        shape = self.shape(table)
+        flat = self.arange(shape[0])[:, None] * shape[1] + places
+        return self.take(self.reshape(table, [-1]), flat, axis=0)
+
     def with_shape(self, values: Array, shape: Sequence[int | None]) -> Array:
         """Tells a graph the sizes that it cannot infer."""
         return values

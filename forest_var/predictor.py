@@ -10,6 +10,7 @@ import numpy as np
 
 from forest_var import checks
 from forest_var.inputs.encoding import Encoder
+from forest_var.inputs.further import WiderEncoder
 from forest_var.model.calibration import Calibration
 from forest_var.model.fitted import FittedModel
 from forest_var.served.distribution import Distribution
@@ -43,7 +44,9 @@ class Predictor:
     def __init__(self, model: FittedModel, settings: Settings, threads: int | None = None) -> None:
         model.available(settings.outputs)
         self._model, self._settings, self._threads = model, settings, threads
-        self._outputs = HostOutputs(model, Encoder(model.walked_trees), _num_threads(threads))
+        encoder = Encoder(model.walked_trees)
+        encoder = WiderEncoder(encoder, Encoder(model.further)) if model.further else encoder
+        self._outputs = HostOutputs(model, encoder, _num_threads(threads))
         self._dtype = np.dtype("float32" if settings.dtype == "bfloat16" else settings.dtype)
 
     def __call__(self, x: Features) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from forest_var import Predictor
 from forest_var.types import Features, Values
+from tf_forest_var.data.by_columns import By
 from tf_forest_var.data.rows import Labelled
 from tf_forest_var.fitting.calibrate import TooFewRows
 from tf_forest_var.fitting.options import Bounds, Options
@@ -42,7 +43,7 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
         estimator: Any scikit-learn estimator that `ForestVariance` takes once it is fitted.
         coverage: Of `predict_interval`, unless that is given another.
         random_state: Replaces each `random_state` inside `estimator`, unless it is None.
-        cv, bounds, verbose: As for `calibrate`.
+        cv, by, bounds, verbose: As for `calibrate`.
 
     Attributes:
         estimator_: The fitted clone of `estimator`.
@@ -62,6 +63,7 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
         *,
         coverage: float = 0.9,
         cv: Folds | None = None,
+        by: By = None,
         bounds: Bounds = "auto",
         random_state: int | None = None,
         verbose: Verbose = "auto",
@@ -69,6 +71,7 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
         self.estimator = estimator
         self.coverage = coverage
         self.cv = cv
+        self.by = by
         self.bounds = bounds
         self.random_state = random_state
         self.verbose = verbose
@@ -98,7 +101,7 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
         # Refits cannot have any further arguments of fit, so then they must be checked.
         examples = Labelled(X, y, weights, is_training_set=arguments.keys() <= {name, "groups"})
         options = Options(
-            self.coverage, False, self.cv, groups, None, self.bounds, None, self.verbose
+            self.coverage, False, self.cv, groups, None, self.bounds, None, self.verbose, self.by
         )
         try:
             layer.estimator.adapt(examples, {}, self.verbose)

@@ -12,6 +12,7 @@
 
 #include "cc/api/interpreter.h"
 #include "cc/core/error.h"
+#include "cc/core/limits.h"
 #include "cc/core/predict.h"
 #include "cc/core/shared_tests.h"
 #include "cc/core/steps.h"
@@ -56,38 +57,54 @@ StepsJob StepsOf(const TfvTrees& trees, const void* x, int64_t rows, float* out)
   return PrepareSteps(call);
 }
 
+// The first columns of some rows, as float32.
+class FloatColumns {
+ public:
+  const float* Of(const EncodedRows& x, int64_t columns) {
+    if (!x.is_float64 && columns == x.columns) return static_cast<const float*>(x.x);
+    if (!copy_) {
+      copy_.reset(new float[x.rows * columns]);
+      x.is_float64 ? Copy<double>(x, columns) : Copy<float>(x, columns);
+    }
+    return copy_.get();
+  }
+
+ private:
+  template <class Float>
+  void Copy(const EncodedRows& x, int64_t columns) {
+    for (int64_t row = 0; row < x.rows; ++row) {
+      std::copy_n(static_cast<const Float*>(x.x) + row * x.columns, columns, &copy_[row * columns]);
+    }
+  }
+
+  std::unique_ptr<float[]> copy_;
+};
+
 class Plan {
  public:
   Plan(const TfvTrees& trees, const TfvProgram& program) : trees_(trees), program_(program) {
-    const int64_t functions = trees.step_layout.rows, ranges = program.tree_ranges.rows;
+    const int64_t functions = trees.step_layout.rows, further = program.further_columns;
     Require(functions > 0 || !trees.is_float64, "x must be float32 for trees without steps.");
-    Require(ranges > 0 && program.tree_ranges.columns == 2,
-            "tree_ranges must have 2 columns, and a row.");
+    Require(program.tree_ranges.rows > 0, "tree_ranges must have a row.");
+    Require(0 <= further && further <= kMaxColumns, "further_columns is out of range: ", further, ".");
     if (functions > 0) steps_ = StepsOf(trees, nullptr, 0, nullptr);
-    for (int64_t range = 0; range < ranges; ++range) {
-      const auto* ends = static_cast<const int64_t*>(program.tree_ranges.data) + 2 * range;
-      PlainCall call(
-          {Matrix({nullptr, 0, functions > 0 ? functions : trees.columns}, 4),
-           Vector(trees.forest, 4), Matrix(program.leaf_table, 8), Vector({ends, 2, 1}, 8)},
-          nullptr);
-      VarianceJob& walk = walks_.emplace_back(PrepareTreeRangeVariance(call, program.targets));
-      Forest& forest = walk.features.forest;
-      forest.shared_tests = &shared_tests_.emplace_back(SharedTests::Of(forest));
-      num_trees_ += forest.size.trees;
-      num_sums_ += walk.table.width + 2 * walk.targets;
-    }
-    CheckProgram(program, num_sums_);
+    AddWalks(trees.forest, functions > 0 ? functions : trees.columns, program.leaf_table,
+             program.targets, program.tree_ranges);
+    Require(trees.columns <= kMaxColumns, "x has too many columns: ", trees.columns, ".");
+    steps_.columns = columns_ = trees.columns + further;
+    AddWalks(program.noise_forest, columns_, program.noise_table, 1, program.noise_ranges);
+    CheckProgram(program, num_sums_, columns_);
   }
 
   void Run(const void* x, int64_t rows, double* out) const {
     if (rows == 0) return;  // Only a row proves that its size in bytes does not overflow.
     const Executor executor = PooledExecutor(rows > 1 ? trees_.threads : 1);
     const int threads = std::clamp<int64_t>(rows, 1, executor.ThreadsFor(rows, num_trees_));
-    const int64_t cells = num_sums_ + steps_.functions.size();
+    const int64_t cells = num_sums_ + steps_.functions.size() + columns_;
     const int64_t most = std::clamp<int64_t>(kMostCellsPerPiece / cells, 1, kMostRowsPerPiece);
     const int64_t pieces = (rows / (most * threads + 1) + 1) * threads;
     const int64_t size = (rows + pieces - 1) / pieces;
-    const int64_t row_bytes = trees_.columns * (trees_.is_float64 ? 8 : 4);
+    const int64_t row_bytes = columns_ * (trees_.is_float64 ? 8 : 4);
     std::atomic<int64_t> next{0};
     executor.Run(threads, [&](int) {
       for (int64_t first; (first = next.fetch_add(size)) < rows;) {
@@ -98,12 +115,29 @@ class Plan {
   }
 
  private:
+  void AddWalks(const TfvArray& words, int64_t columns, const TfvArray& table, int64_t targets,
+                const TfvArray& ranges) {
+    Require(ranges.rows == 0 || ranges.columns == 2, "Ranges of trees must have 2 columns.");
+    for (int64_t range = 0; range < ranges.rows; ++range) {
+      const auto* ends = static_cast<const int64_t*>(ranges.data) + 2 * range;
+      PlainCall call({Matrix({nullptr, 0, columns}, 4), Vector(words, 4), Matrix(table, 8),
+                      Vector({ends, 2, 1}, 8)},
+                     nullptr);
+      VarianceJob& walk = walks_.emplace_back(PrepareTreeRangeVariance(call, targets));
+      Forest& forest = walk.features.forest;
+      forest.shared_tests = &shared_tests_.emplace_back(SharedTests::Of(forest));
+      num_trees_ += forest.size.trees;
+      num_sums_ += walk.table.width + 2 * walk.targets;
+    }
+  }
+
   void RunPiece(const void* x, int64_t rows, double* out, int64_t out_stride) const {
+    const EncodedRows encoded{x, rows, columns_, trees_.is_float64 != 0};
     const int64_t cells = rows * steps_.functions.size();
     const std::unique_ptr<float[]> stepped(new float[cells]);
     if (cells > 0) {
       StepsJob job = steps_;
-      job.x = x, job.rows = rows, x = job.out = stepped.get();
+      job.x = x, job.rows = rows, job.out = stepped.get();
       tfv::Run(job, {});
       if (std::count(job.out, job.out + cells, -INFINITY)) throw RefusedRow();
     }
@@ -115,15 +149,21 @@ class Plan {
       for (int64_t i = 0; i < columns; ++i) sums.push_back({matrix + i, columns});
       return matrix;
     };
+    FloatColumns own, all;
+    int64_t number = 0;
     for (VarianceJob job : walks_) {
-      job.features.x = static_cast<const float*>(x), job.features.rows = rows;
+      const bool is_noise = number++ >= program_.tree_ranges.rows;
+      job.features.rows = rows;
+      job.features.x = is_noise    ? all.Of(encoded, columns_)
+                       : cells > 0 ? stepped.get()
+                                   : own.Of(encoded, trees_.columns);
       for (void** sum : {&job.mean, &job.within, &job.between, &job.variance}) {
         *sum = matrix_of(job.targets);
       }
       job.extra_means = matrix_of(job.table.width - 2 * job.targets);
       tfv::Run(job, {});
     }
-    Interpret(program_, sums, rows, out, out_stride);
+    Interpret(program_, sums, encoded, out, out_stride);
   }
 
   const TfvTrees trees_;
@@ -131,7 +171,7 @@ class Plan {
   StepsJob steps_{};  // This and the walks have no rows yet.
   std::vector<VarianceJob> walks_;
   std::deque<SharedTests> shared_tests_;
-  int64_t num_trees_ = 0, num_sums_ = 0;
+  int64_t columns_ = 0, num_trees_ = 0, num_sums_ = 0;
 };
 
 template <class Work>

@@ -44,13 +44,18 @@ typedef struct {
   TfvArray instructions;  // TfvInstruction
   int64_t registers;
   int64_t outputs;
+  int64_t further_columns;  // Of x, after those that `TfvTrees` reads.
+  // Trees that read all of x, rounded to float32. They are summed up as for one target.
+  TfvArray noise_forest, noise_table, noise_ranges;
 } TfvProgram;
 
 // Below, a, b and c are the registers that an instruction names, and k is its constant.
 typedef enum {
   // Sum number a. Each range of trees has the means, within variances, between variances and
-  // variances of all targets, and then the means of the table's other columns.
+  // variances of all targets, and then the means of the table's other columns. The ranges of
+  // noise trees follow.
   TFV_LOAD,
+  TFV_FEATURE,  // Column number a of x.
   TFV_STORE,  // a becomes output number b.
   TFV_CONSTANT,
   TFV_ADD_SCALED,  // a + k * b

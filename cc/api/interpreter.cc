@@ -19,12 +19,18 @@ void RequireBelow(int64_t index, int64_t end) {
 struct Block {
   const TfvProgram& program;
   const std::vector<Column>& sums;
+  const EncodedRows& x;
   int64_t first_row;
   int rows;
   double* registers;
   double* out;
   int64_t out_stride;
 };
+
+template <class Float>
+TFV_SHARED void LoadColumn(const void* from, int64_t first, int64_t stride, int rows, double* to) {
+  for (int row = 0; row < rows; ++row) to[row] = static_cast<const Float*>(from)[first + row * stride];
+}
 
 // `kRows` is the block's number of rows, or 0 for any.
 template <int kRows>
@@ -48,7 +54,16 @@ TFV_SHARED void RunBlock(const Block& block) {
     switch (step->operation) {
       case TFV_LOAD: {
         const auto [values, stride] = block.sums[step->a];
-        for (int row = 0; row < rows; ++row) result[row] = values[(block.first_row + row) * stride];
+        LoadColumn<double>(values, block.first_row * stride, stride, rows, result);
+        break;
+      }
+      case TFV_FEATURE: {
+        const int64_t stride = block.x.columns, first = block.first_row * stride + step->a;
+        if (block.x.is_float64) {
+          LoadColumn<double>(block.x.x, first, stride, rows, result);
+        } else {
+          LoadColumn<float>(block.x.x, first, stride, rows, result);
+        }
         break;
       }
       case TFV_STORE:
@@ -93,26 +108,26 @@ void Run(const Block& block) {
 
 }  // namespace
 
-void CheckProgram(const TfvProgram& program, int64_t sums) {
+void CheckProgram(const TfvProgram& program, int64_t sums, int64_t columns) {
   RequireBelow(program.registers, kMaxRegisters);
   const auto* steps = static_cast<const TfvInstruction*>(program.instructions.data);
   for (int64_t i = 0; i < program.instructions.rows; ++i) {
     const auto [operation, result, a, b, c, k] = steps[i];
     RequireBelow(operation, TFV_LOG1P + 1);
     RequireBelow(result, program.registers);
-    RequireBelow(a, operation == TFV_LOAD ? sums : program.registers);
+    RequireBelow(a, operation == TFV_LOAD ? sums : operation == TFV_FEATURE ? columns : program.registers);
     RequireBelow(b, operation == TFV_STORE ? program.outputs : program.registers);
     RequireBelow(c, program.registers);
   }
 }
 
-void Interpret(const TfvProgram& program, const std::vector<Column>& sums, int64_t rows,
+void Interpret(const TfvProgram& program, const std::vector<Column>& sums, const EncodedRows& x,
                double* out, int64_t out_stride) {
-  const int64_t most = std::min<int64_t>(rows, kBlockRows);
+  const int64_t rows = x.rows, most = std::min<int64_t>(rows, kBlockRows);
   std::vector<double> registers(program.registers * most);
   for (int64_t first = 0; first < rows; first += most) {
     const int count = std::min(most, rows - first);
-    Run({program, sums, first, count, registers.data(), out + first, out_stride});
+    Run({program, sums, x, first, count, registers.data(), out + first, out_stride});
   }
 }
 

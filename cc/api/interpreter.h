@@ -16,11 +16,17 @@ struct Column {
   int64_t stride;
 };
 
-// Refuses a program that could reach outside its registers, its outputs or this many sums.
-void CheckProgram(const TfvProgram& program, int64_t sums);
+struct EncodedRows {
+  const void* x;
+  int64_t rows, columns;
+  bool is_float64;
+};
+
+// Refuses a program that could reach outside its registers, its outputs, the sums or the columns.
+void CheckProgram(const TfvProgram& program, int64_t sums, int64_t columns);
 
 // Takes a checked program. Output number i of row r goes to out[i * out_stride + r].
-void Interpret(const TfvProgram& program, const std::vector<Column>& sums, int64_t rows,
+void Interpret(const TfvProgram& program, const std::vector<Column>& sums, const EncodedRows& x,
                double* out, int64_t out_stride);
 
 }  // namespace tfv

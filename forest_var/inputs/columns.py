@@ -68,3 +68,12 @@ def as_codes(name: str, column: Array, categories: Categories) -> np.ndarray:
     if codes[-2] != codes[-1] and column.dtype == object:
         places[[cell is None for cell in column]] = -2
     return (np.array(codes, np.float32) + CATEGORY_BASE)[places]
+
+
+def group_labels(groups: object, rows: int) -> np.ndarray:
+    labels = np.asarray(groups, object)
+    if labels.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"groups must have shape ({rows},), got {labels.shape}.")
+    if (is_missing := pandas().isna(labels.ravel())).any():
+        raise ValueError(f"groups has no value in row {is_missing.argmax()}.")
+    return labels.ravel()

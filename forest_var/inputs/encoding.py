@@ -10,7 +10,7 @@ from forest_var.inputs import columns
 from forest_var.inputs.containers import as_matrix, as_record, as_table
 from forest_var.inputs.lazy_pandas import is_frame
 from forest_var.trees.ensemble import GivenLeaves, Trees
-from forest_var.trees.schema import CATEGORY_BASE
+from forest_var.trees.schema import CATEGORY_BASE, Schema
 from forest_var.types import Array, Features, Values
 
 if TYPE_CHECKING:
@@ -41,8 +41,8 @@ class Encoder:
     A subclass takes tensors too, by overriding the methods that read a single feature.
     """
 
-    def __init__(self, trees: Trees) -> None:
-        self.schema = schema = trees.schema
+    def __init__(self, trees: Trees | Schema) -> None:
+        self.schema = schema = trees if isinstance(trees, Schema) else trees.schema
         self._given = trees if isinstance(trees, GivenLeaves) else None
         takes_matrix = schema.has_order and schema.is_numerical
         self._matrix_shape = (schema.num_columns,) if takes_matrix else None
@@ -97,7 +97,7 @@ class Encoder:
         codes = [columns.as_codes(name, *pair) for pair in pairs]
         return np.stack(codes, axis=1, dtype=self.schema.dtype)
 
-    def _side_by_side(self, parts: list[Array]) -> Array:
+    def side_by_side(self, parts: list[Array]) -> Array:
         return _transposed(np.vstack([part.T for part in parts]))
 
     def _leaf_indices(self, inputs: Features, leaves_per_tree: np.ndarray) -> Array:
@@ -127,9 +127,7 @@ class Encoder:
                     f"without names. Pass a matrix of {schema.num_columns} columns."
                 )
             inputs = inputs[schema.names[0]]
-        # Such names are places in a matrix, which may have columns of several kinds.
-        are_places = self._matrix_shape is None and all(map(str.isdecimal, schema.names))
-        if are_places and (matrix := columns.as_array("x", inputs)).ndim == 2:
+        if schema.names_are_places and (matrix := columns.as_array("x", inputs)).ndim == 2:
             return self._from_named({str(place): cells for place, cells in enumerate(matrix.T)})
         if len(schema.features) == 1:
             return self._join([self._encode("x", 0, inputs)])
@@ -187,7 +185,7 @@ class Encoder:
             found = " and ".join(f"{name!r} has {rows}" for rows, name in lengths.items())
             raise ValueError(f"The columns of x differ in their number of rows: {found}.")
         is_whole = len(parts) == 1 and len(parts[0].shape) == 2
-        return parts[0] if is_whole else self._side_by_side(parts)
+        return parts[0] if is_whole else self.side_by_side(parts)
 
 
 def _transposed(by_column: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from forest_var.arrays import namespace_of
+from forest_var.model.noise_trees import TERMS
 from forest_var.model.spread import Signals
 from forest_var.types import Array
 
@@ -19,14 +20,25 @@ RAMPS = 5
 # factor in the other axes (1, u, the ramps of u, and those of the bias).
 SHAPE = (1 + RAMPS, 2 + 2 * RAMPS)
 FACTORS, SIZE = sum(SHAPE), SHAPE[0] * SHAPE[1]
+WIDTH = SIZE + TERMS  # Then come those of the noise trees' terms.
 _LARGEST_U = 1536.0  # No two float64 differ by more. It makes u itself one long ramp.
 
 
-def coefficients(of_u: np.ndarray, of_mean: np.ndarray | float = 0) -> np.ndarray:
-    """The curve that has `of_u` for 1, u and perhaps u's ramps, and `of_mean` for the mean's."""
+def coefficients(
+    of_others: np.ndarray, of_mean: np.ndarray | float = 0, of_noise: np.ndarray | float = 0
+) -> np.ndarray:
+    """An additive curve. `of_others` is for 1, u and perhaps the ramps after them."""
     curve = np.zeros(SHAPE)
-    curve[0, : len(of_u)], curve[1:, 0] = of_u, of_mean
-    return curve
+    curve[0, : len(of_others)], curve[1:, 0] = of_others, of_mean
+    return np.append(curve, np.broadcast_to(of_noise, TERMS))
+
+
+class Factors(NamedTuple):
+    """Each is `[factors, rows]`."""
+
+    of_mean: np.ndarray
+    others: np.ndarray
+    noise: np.ndarray
 
 
 class Basis(NamedTuple):
@@ -59,21 +71,29 @@ class Basis(NamedTuple):
         clipped = xp.relu6(xp.matmul(self.ramps, xp.stack([xp.ones_like(spread), *axes])))
         return clipped[: SHAPE[0]], clipped[SHAPE[0] :]
 
-    def plain_factors(self, signals: Signals) -> tuple[np.ndarray, np.ndarray]:
+    def plain_factors(self, signals: Signals) -> "Factors":
         """The same with 1, u and ramps from 0 to 1, as `coefficients` has them."""
         of_mean, others = (factor / 6 for factor in self.factors(signals))
         others[1] *= _LARGEST_U
-        return of_mean, others
+        noise = np.zeros((TERMS, len(signals.mean))) if signals.noise is None else signals.noise
+        return Factors(of_mean, others, noise)
 
 
 def served(curves: np.ndarray) -> np.ndarray:
-    """Turns `[curves, *SHAPE]` coefficients of the plain factors into `[curves, SIZE]`."""
-    units = np.full(SHAPE[1], 1 / 36)
-    units[1] *= _LARGEST_U
-    return (curves * units).reshape(-1, SIZE)
+    """Turns `[curves, WIDTH]` coefficients of the plain factors into those of `products`."""
+    units = np.full(SHAPE, 1 / 36)
+    units[:, 1] *= _LARGEST_U
+    return curves * np.append(units, np.ones(TERMS))
 
 
 def products(factors: tuple[Array, Array]) -> Array:
-    """`[SIZE, rows]`. A curve's values are its served coefficients times these."""
+    """`[SIZE, rows]`"""
     (of_mean, others), xp = factors, namespace_of(factors[0])
     return xp.reshape(of_mean[:, None] * others, [SIZE, xp.shape(others)[1]])
+
+
+def values_of(curves: Array, products: Array, noise: Array | None) -> Array:
+    """`[curves, rows]`, from served coefficients."""
+    xp = namespace_of(products)
+    values = xp.matmul(curves[:, :SIZE], products)
+    return values if noise is None else values + xp.matmul(curves[:, SIZE:], noise)

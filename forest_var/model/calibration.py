@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from forest_var.arrays import namespace_of
-from forest_var.model.curves import Curves, num_parameters
+from forest_var.model.curves import UNMEASURED, Curves, num_parameters
+from forest_var.model.masses import EDGES
+from forest_var.model.noise_trees import RUNS, NoiseTrees
 from forest_var.model.tables import Part, table
 from forest_var.trees.ensemble import Trees
 from forest_var.trees.target_transform import FAR
@@ -78,6 +80,10 @@ class Calibration:
         groups: How many groups of rows were kept together, or None if every row stood alone.
         coverage: Of `lower` and `upper`.
         bounds: The least and greatest value of any quantile. With several targets, a pair for each.
+        by: The columns within whose values coverage holds.
+        noise_trees: How many there are, for all targets together.
+        group_correlation: Of the errors within one of `groups`, as `sample` draws them. With
+            several targets, one for each. None if `calibrate` was given no groups.
         levels: Those at which quantiles were fitted. Beyond them, the tails are extrapolated.
         quantiles: The levels of the output `quantiles`.
     """
@@ -87,6 +93,9 @@ class Calibration:
     groups: int | None
     coverage: float
     bounds: tuple[float, float] | tuple[tuple[float, float], ...]
+    by: tuple[str, ...]
+    noise_trees: int
+    group_correlation: float | tuple[float, ...] | None
     levels: tuple[float, ...] = dataclasses.field(repr=False)
     quantiles: tuple[float, ...] = dataclasses.field(repr=False)
 
@@ -101,6 +110,9 @@ class Calibrated(Part):
     @classmethod
     def sizes(cls, trees: Trees, stored: Mapping[str, np.ndarray]) -> dict[str, int]:
         levels = CalibrationRecord.from_flat(stored["calibration_record"]).levels
+        for curves in map(Curves.from_flat, stored["calibration_curves"]):
+            if curves.masses.used.item() not in range(EDGES + 1) or curves.correlation > 1:
+                raise ValueError("its point masses or its correlation are impossible")
         return {"columns": 2 * stored["mean"].shape[1], "parameters": num_parameters(len(levels))}
 
     @functools.cached_property
@@ -112,8 +124,13 @@ class Calibrated(Part):
         """Otherwise it has curves for the interval's two ends only."""
         return len(self.record.levels) > 2
 
-    def describe(self) -> Calibration:
-        record, supports = self.record, [Curves.from_flat(c).support for c in self.flat_curves]
+    @functools.cached_property
+    def curves(self) -> list[Curves]:
+        return list(map(Curves.from_flat, self.flat_curves))
+
+    def describe(self, noise: NoiseTrees | None) -> Calibration:
+        record, supports = self.record, [curves.support for curves in self.curves]
+        alike = tuple(curves.correlation.item() for curves in self.curves)
         limits = np.array([[support.low, support.high] for support in supports])
         limits = np.where(abs(limits) < FAR, limits, np.copysign(np.inf, limits))
         bounds = tuple(map(tuple, limits.tolist()))
@@ -123,6 +140,9 @@ class Calibrated(Part):
             record.groups or None,
             record.coverage,
             bounds[0] if len(bounds) == 1 else bounds,
+            noise.by if noise else (),
+            sum(map(len, noise.ranges[::RUNS])) if noise else 0,
+            None if UNMEASURED in alike else alike[0] if len(alike) == 1 else alike,
             tuple(record.levels.tolist()),
             tuple(record.quantiles.tolist()),
         )

@@ -1,9 +1,11 @@
 """The served part of one target's calibration.
 
 calibrated mean = mean + offset + slope · (mean − origin) + bias_weight · bias
+                  + centre_weight · centre · √(spread + floor)
 quantile = location + scale · curve of that level, rounded to the target's support
 
-The location is the calibrated mean, and the scale √(spread + floor). For very heavy tails, where
+The location is the calibrated mean, and the scale √(spread + floor) · exp(size), where
+centre and size are terms of the noise trees. For very heavy tails, where
 both follow single outliers, the location is a constant anchor, and the scale y's typical distance
 from it.
 """
@@ -16,17 +18,22 @@ from typing import Annotated, NamedTuple, get_args, get_type_hints
 import numpy as np
 
 from forest_var.arrays import namespace_of
-from forest_var.model.basis import SIZE, Basis, products
+from forest_var.model.basis import WIDTH, Basis, products, values_of
+from forest_var.model.masses import Masses
+from forest_var.model.noise_trees import CENTRE
 from forest_var.model.smearing import Smearing
 from forest_var.model.spread import OF_LEAVES, OF_RESIDUALS, Signals
 from forest_var.model.support import Support
 from forest_var.types import Array
+
+UNMEASURED = -1.0
 
 
 class Frame(NamedTuple):
     """What the curves say of some rows."""
 
     products: Array
+    noise: Array | None
     mean: Array
     variance: Array
     location: Array
@@ -40,19 +47,22 @@ class Curves(NamedTuple):
     basis: Basis
     support: Support  # In y's own units. All else is on the scale of the trees.
     smearing: Smearing
+    masses: Masses
     of_residuals: Annotated[Array, 1]  # 1 for the spread `OF_RESIDUALS`, and 0 for `OF_LEAVES`.
     offset: Annotated[Array, 1]
     slope: Annotated[Array, 1]
     bias_weight: Annotated[Array, 1]
+    centre_weight: Annotated[Array, 1]
+    correlation: Annotated[Array, 1]  # Of the normal scores within a group, or `UNMEASURED`.
     follows_mean: Annotated[Array, 1]  # 1 if the location is the calibrated mean, 0 if `anchor`.
     anchor: Annotated[Array, 1]
     growth: Annotated[Array, 1]  # Of the scale, for each unit of the mean above the anchor.
     # Four curves: the logarithms of variance and scale, and the interval's two ends.
-    main: Annotated[Array, 4, SIZE]
-    of_levels: Annotated[Array, -1, SIZE]
+    main: Annotated[Array, 4, WIDTH]
+    of_levels: Annotated[Array, -1, WIDTH]
 
     def flat(self) -> np.ndarray:
-        parts = (*self.basis, *self.support, *self.smearing, *self[3:])
+        parts = (*self.basis, *self.support, *self.smearing, *self.masses, *self[4:])
         return np.concatenate([np.ravel(part) for part in parts])
 
     @classmethod
@@ -61,36 +71,37 @@ class Curves(NamedTuple):
         parts = xp.split(flat, list(itertools.accumulate(map(math.prod, shapes[:-1]))))
         pairs = zip(parts, shapes, strict=True)
         arrays = (part if len(shape) == 1 else xp.reshape(part, shape) for part, shape in pairs)
-        return cls(
-            _filled(Basis, arrays), _filled(Support, arrays), _filled(Smearing, arrays), *arrays
-        )
+        basis, support = _filled(Basis, arrays), _filled(Support, arrays)
+        return cls(basis, support, _filled(Smearing, arrays), _filled(Masses, arrays), *arrays)
 
-    def signals(self, mean: Array, *sums: Array) -> Signals:
-        """Takes what a `Spread` does."""
+    def signals(self, noise: Array | None, mean: Array, *sums: Array) -> Signals:
+        """After `noise`, it takes what a `Spread` does."""
         spread, bias = namespace_of(mean).choose(
             self.of_residuals > 0,
-            lambda: OF_RESIDUALS.signals(mean, *sums)[1:],
-            lambda: OF_LEAVES.signals(mean, *sums)[1:],
+            lambda: OF_RESIDUALS.signals(mean, *sums)[1:3],
+            lambda: OF_LEAVES.signals(mean, *sums)[1:3],
         )
-        return Signals(mean, spread, bias)
+        return Signals(mean, spread, bias, noise)
 
     @np.errstate(all="ignore")
     def frame(self, signals: Signals) -> Frame:
         xp, terms = namespace_of(signals.mean), products(self.basis.factors(signals))
-        main = xp.matmul(self.main, terms)
+        main = values_of(self.main, terms, noise := signals.noise)
         variance, scale = xp.exp(main[0]), xp.exp(main[1])
         drift = self.offset + self.slope * (signals.mean - self.basis.origin)
+        if noise is not None:
+            deviation = xp.sqrt(signals.spread + self.basis.floor)
+            drift = drift + self.centre_weight * noise[CENTRE] * deviation
         mean = signals.mean + (drift + self.bias_weight * signals.bias)
         location = xp.where(self.follows_mean > 0, mean, self.anchor)
         scale = scale * (1 + self.growth * xp.maximum(signals.mean - self.anchor, 0.0))
         first, second = location + scale * main[2], location + scale * main[3]
         ends = xp.stack([xp.minimum(first, second), xp.maximum(first, second)])
-        return Frame(terms, mean, variance, location, scale, ends)
+        return Frame(terms, noise, mean, variance, location, scale, ends)
 
     def at_levels(self, frame: Frame) -> Array:
         """`[levels, rows]`, before they are put in order and rounded to the support."""
-        curves = namespace_of(frame.products).matmul(self.of_levels, frame.products)
-        return frame.location + frame.scale * curves
+        return frame.location + frame.scale * values_of(self.of_levels, *frame[:2])
 
 
 def _shapes(kind: type) -> list[tuple[int, ...]]:
@@ -101,9 +112,9 @@ def _shapes(kind: type) -> list[tuple[int, ...]]:
 _SHAPES = _shapes(Curves)
 
 
-def _filled[T: (Basis, Support, Smearing)](kind: type[T], arrays: Iterator[Array]) -> T:
+def _filled[T: (Basis, Support, Smearing, Masses)](kind: type[T], arrays: Iterator[Array]) -> T:
     return kind(*itertools.islice(arrays, len(kind._fields)))
 
 
 def num_parameters(levels: int) -> int:
-    return sum(map(math.prod, _SHAPES[:-1])) + levels * SIZE
+    return sum(map(math.prod, _SHAPES[:-1])) + levels * WIDTH

@@ -8,18 +8,25 @@ from typing import Self
 import numpy as np
 
 from forest_var.model.calibration import Calibrated, Calibration
+from forest_var.model.extremes import Extremes
 from forest_var.model.jackknife import Jackknife
 from forest_var.model.leaf_statistics import LeafStatistics
+from forest_var.model.noise_trees import NoiseTrees
 from forest_var.model.second_trees import SecondTrees
 from forest_var.model.tables import Part
 from forest_var.trees.ensemble import Ensemble, Trees
+from forest_var.trees.schema import Schema
 
 PARTS: dict[str, type[Part]] = {
     "leaves": LeafStatistics,
     "second_trees": SecondTrees,
     "jackknife": Jackknife,
     "calibration": Calibrated,
+    "extremes": Extremes,
+    "noise": NoiseTrees,
 }
+# The parts that format 3 has added.
+LATER_TABLES = [table for part in (Extremes, NoiseTrees) for table in part.tables()]
 TABLES = {table.name: table for part in PARTS.values() for table in part.tables()}
 
 EXACT_KEYS = ("mean", "within_variance", "between_variance", "variance")
@@ -32,6 +39,7 @@ MADE_BY = {
     "sampling_variance": "adapt(x, y, jackknife=True)",
     **dict.fromkeys(CALIBRATED_KEYS, "calibrate(x, y)"),
     "quantiles": "calibrate(x, y, quantiles=[...])",
+    "out_of_range": "calibrate(x, y)",
 }
 _NOT_ADAPTED = "The layer has no statistics yet. Call adapt(x, y) first."
 
@@ -56,6 +64,8 @@ class FittedModel:
     second_trees: SecondTrees | None = None
     jackknife: Jackknife | None = None
     calibration: Calibrated | None = None
+    extremes: Extremes | None = None
+    noise: NoiseTrees | None = None  # Built on `calibration`.
 
     @property
     def ensemble(self) -> Ensemble | None:
@@ -73,7 +83,12 @@ class FittedModel:
 
     @property
     def described_calibration(self) -> Calibration | None:
-        return self.calibration.describe() if self.calibration else None
+        return self.calibration.describe(self.noise) if self.calibration else None
+
+    @property
+    def further(self) -> Schema | None:
+        """The inputs that `by` has added to the model's own."""
+        return self.noise.further if self.noise and self.noise.further.features else None
 
     @functools.cached_property
     def walked_trees(self) -> Trees:
@@ -81,11 +96,11 @@ class FittedModel:
 
     def __str__(self) -> str:
         offsets = self.walked_trees.leaf_offsets
-        steps = zip(("adapt", "two_tree", "jackknife", "calibrate"), PARTS, strict=True)
+        steps = zip(("adapt", "two_tree", "jackknife", "calibrate"), PARTS, strict=False)
         parts = [self.ensemble.origin] if self.ensemble else []
         parts += [f"{len(offsets) - 1:,} trees", f"{offsets[-1]:,} leaves"]
         parts += [f"stages={[step for step, part in steps if getattr(self, part)]}"]
-        return ", ".join(parts + ([repr(self.calibration.describe())] if self.calibration else []))
+        return ", ".join(parts + ([repr(self.described_calibration)] if self.calibration else []))
 
     def arrays(self) -> dict[str, np.ndarray]:
         parts = filter(None, (getattr(self, name) for name in PARTS))
@@ -120,11 +135,14 @@ class FittedModel:
         calibrated = len(CALIBRATED_KEYS) + bool(levels) if self.calibration else 0
         keys = self._keys(bool(self.second_trees), bool(self.jackknife), calibrated)
         last = [self.targets] * (self.targets > 1)
-        return {key: [levels] * (key == "quantiles") + last for key in keys}
+        shapes = {key: [levels] * (key == "quantiles") + last for key in keys}
+        return shapes | ({"out_of_range": []} if self.noise and self.noise.has_limits else {})
 
     def check_possible(self, keys: Collection[str]) -> None:
-        possible = self._keys(True, True, len(MADE_BY))
+        possible = [*self._keys(True, True, len(MADE_BY)), "out_of_range"]
         for key in check_selection(keys or None) or ():
+            if key == "out_of_range" and not self.ensemble:
+                raise ValueError("The output 'out_of_range' needs features, and not leaf indices.")
             if key not in possible:
                 raise ValueError(
                     f"The output {key!r} needs a forest whose trees each predict y in its own "

@@ -96,6 +96,4 @@ class QuantileFunction(NamedTuple):
         xp = namespace_of(self.values)
         if knot.shape[0] == 1:  # All rows share these knots.
             return xp.transpose(xp.take(xp.transpose(self.values), knot[0], axis=0))
-        shape = xp.shape(self.values)
-        places = xp.arange(shape[0])[:, None] * shape[1] + knot
-        return xp.take(xp.reshape(self.values, [-1]), places, axis=0)
+        return xp.take_by_row(self.values, knot)

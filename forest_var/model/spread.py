@@ -16,6 +16,7 @@ class Signals(NamedTuple):
     mean: Array
     spread: Array  # In the units of a variance.
     bias: Array  # The residuals of other rows in the same leaves, averaged over the trees.
+    noise: Array | None = None  # `[TERMS, rows]`, from any noise trees.
 
 
 class Spread(NamedTuple):

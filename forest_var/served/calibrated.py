@@ -6,9 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from forest_var.arrays import namespace_of, stacked, unstacked
+from forest_var.model.basis import values_of
 from forest_var.model.calibration import levels_in
 from forest_var.model.curves import Curves, Frame
 from forest_var.model.levels import QuantileFunction
+from forest_var.model.masses import Stretched
+from forest_var.model.noise_trees import RUNS, TERMS, WIDTH
 from forest_var.trees.target_transform import FAR, TargetTransform
 from forest_var.types import Array
 
@@ -42,41 +45,55 @@ class Target(NamedTuple):
         ends = rounded_outward(ends, np.array([[-1.0], [1.0]]), dtype)
         return [xp.astype(mean, dtype), xp.astype(variance, dtype), ends[0], ends[1]]
 
-    def _function(self, frame: Frame) -> QuantileFunction:
-        coverage, grid, _ = levels_in(self.record)
-        return QuantileFunction.through(grid, self.curves.at_levels(frame), coverage, frame.ends)
+    def _ask(
+        self, frame: Frame, question: Callable[[QuantileFunction | Stretched], Array]
+    ) -> Array:
+        (coverage, grid, _), masses = levels_in(self.record), self.curves.masses
+        function = QuantileFunction.through(
+            grid, self.curves.at_levels(frame), coverage, frame.ends
+        )
+
+        def with_masses() -> Array:
+            used = masses.in_use()
+            curves = values_of(used.curves, frame.products, frame.noise)
+            return question(Stretched.of(function, used, curves, coverage))
+
+        xp = namespace_of(frame.mean)
+        return xp.choose(masses.used > 0, with_masses, lambda: question(function))
 
     def quantiles(self, frame: Frame, levels: Array) -> list[Array]:
-        continuous = self._function(frame).quantile(levels)
+        continuous = self._ask(frame, lambda function: function.quantile(levels))
         return [self.curves.support.rounded(self.transform.inverse(continuous))]
 
     def cdf(self, frame: Frame, thresholds: Array) -> list[Array]:
         own = self.curves.support.greatest_at_most(thresholds)
         scaled = namespace_of(own).where(abs(own) < FAR, self.transform.forward(own), own)
-        return [self._function(frame).cdf(scaled)]
+        return [self._ask(frame, lambda function: function.cdf(scaled))]
 
 
 class CalibratedRows(NamedTuple):
     """In the results, several targets add a last axis."""
 
     targets: Sequence[Target]
-    sums: Sequence[Array]  # A `Summary`'s mean, variance between trees, and extra means.
+    # A `Summary`'s mean, variance between trees and extra means, and any of noise trees.
+    sums: Sequence[Array]
 
     @np.errstate(all="ignore")
     def _map(
         self, work: Callable[[Target, Frame, int, Sequence[Array]], list[Array]], *by_row: Array
     ) -> Sequence[Array]:
-        count = len(self.targets)
+        count, xp, of_noise = len(self.targets), namespace_of(self.sums[0]), len(self.sums) - 3
 
         def of_block(mean: Array, between: Array, extras: Array, *more: Array) -> list[Array]:
             means, betweens, results = unstacked(mean, count), unstacked(between, count), []
             for k, target in enumerate(self.targets):
                 pair = extras[:, 2 * k], extras[:, 2 * k + 1]
-                frame = target.curves.frame(target.curves.signals(means[k], betweens[k], *pair))
-                results.append(work(target, frame, k, more))
+                terms = slice(first := k * RUNS * WIDTH, first + TERMS)
+                noise = xp.transpose(more[0][:, terms]) if of_noise else None
+                signals = target.curves.signals(noise, means[k], betweens[k], *pair)
+                results.append(work(target, target.curves.frame(signals), k, more[of_noise:]))
             return list(map(stacked, zip(*results, strict=True)))
 
-        xp = namespace_of(self.sums[0])
         return xp.in_row_blocks(of_block, [*self.sums, *by_row], _BLOCK_ROWS)
 
     def outputs(self, dtype: np.dtype) -> Sequence[Array]:

@@ -8,7 +8,9 @@ import numpy as np
 
 from forest_var import checks
 from forest_var.arrays import Namespace, namespace_of
-from forest_var.inputs.columns import as_numbers
+from forest_var.inputs.columns import as_numbers, group_labels
+from forest_var.inputs.lazy_pandas import pandas
+from forest_var.model.curves import UNMEASURED
 from forest_var.model.levels import interval_levels
 from forest_var.served.calibrated import CalibratedRows, Target, rounded_outward
 from forest_var.served.outputs import Outputs
@@ -16,6 +18,10 @@ from forest_var.types import Array, Features, Values
 
 # Those of Steele, Lea and Flood's SplitMix64.
 _STRIDE, _MIXERS = 0x9E3779B97F4A7C15, ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+_UNMEASURED = (
+    "sample(groups=) needs the correlation within a group, which was never measured. Call "
+    "calibrate(x, y, groups=...) with groups of the same kind, such as each row's day."
+)
 
 
 def _uniform(xp: Namespace, key: Array, count: Array) -> Array:
@@ -56,6 +62,11 @@ class Distribution:
     def _numbers(self, name: str, given: float | Values) -> Array:
         cells = [given] if np.isscalar(given) else given
         return self._xp.asarray(as_numbers(name, cells, np.float64).reshape(np.shape(given)))
+
+    def _group_numbers(self, groups: Values) -> Array:
+        """From 0, in the order in which the groups first appear."""
+        labels = group_labels(groups, len(groups) if np.ndim(groups) else 1)
+        return self._xp.asarray(pandas().factorize(labels)[0].astype(np.int32))
 
     def _random_key(self) -> Array:
         return np.array([secrets.randbits(64)], np.uint64)
@@ -136,12 +147,14 @@ class Distribution:
             lower, upper = (rounded_outward(ends[:, k], 2.0 * k - 1, self._dtype) for k in (0, 1))
         return self._result(lower), self._result(upper)
 
-    def sample(self, n: int, seed: int | None = None) -> Array:
-        """Draws values of y, independently for each row and target.
+    def sample(self, n: int, seed: int | None = None, groups: Values | None = None) -> Array:
+        """Draws values of y, independently for each target, and for each row or group of rows.
 
         Args:
             n: How many for each row.
             seed: The same seed gives the same draws. By default they differ from call to call.
+            groups: A label for each row. The rows of a group are drawn together, with the
+                correlation that `calibrate(groups=)` measured, so their sums are its totals.
 
         Returns:
             Float64 `[rows, n]`.
@@ -152,6 +165,23 @@ class Distribution:
         else:
             seeds = np.random.SeedSequence(checks.whole_number("seed", seed, at_least=0))
             key = seeds.generate_state(1, np.uint64)
-        levels = _uniform(xp, key, xp.astype(self._count, np.int64) * math.prod(shape))
-        levels = xp.reshape(levels, [self._count, *shape])
+        sets = 1 if groups is None else 2
+        levels = _uniform(xp, key, xp.astype(self._count, np.int64) * (sets * math.prod(shape)))
+        levels = xp.reshape(levels, [sets, self._count, *shape])
+        levels = levels[0] if groups is None else self._together(levels, groups)
         return self._result(self._ask(Target.quantiles, "levels", levels))
+
+    def _together(self, uniform: Array, groups: Values) -> Array:
+        """Levels from a Gaussian copula, given two independent ones for each."""
+        xp, numbers = self._xp, self._group_numbers(groups)
+        if any(curves.correlation == UNMEASURED for curves in self._calibration.curves):
+            raise RuntimeError(_UNMEASURED)
+        alike = xp.concat([target.curves.correlation for target in self._rows.targets], axis=0)
+        alike = xp.checked(alike, alike == UNMEASURED, f"{_UNMEASURED} It must be at least 0")
+        rows = xp.asarray(xp.shape(numbers)[0])
+        rows = xp.checked(rows, rows != self._count, "groups must have a label for each row of x")
+        # Box and Muller's two independent normal variables.
+        radius, angle = xp.sqrt(-2 * xp.log(uniform[0])), 2 * np.pi * uniform[1]
+        shared = xp.take(radius * xp.sin(angle), numbers[:rows], axis=0)
+        scores = xp.sqrt(alike) * shared + xp.sqrt(1 - alike) * radius * xp.cos(angle)
+        return xp.clip(xp.erfc(-scores / np.sqrt(2)) / 2, 2.0**-53, 1 - 2.0**-53)

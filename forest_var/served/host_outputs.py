@@ -12,6 +12,7 @@ from forest_var.served.outputs import Outputs
 from forest_var.types import Array
 from forest_var.walk.engine import GivenLeavesEngine
 from forest_var.walk.host import HostEngine, RecordingEngine
+from forest_var.walk.recording import Recorded
 
 _NEED_EACH_LEAF = {*TWO_TREE_KEYS, "sampling_variance"}
 
@@ -29,9 +30,13 @@ class HostOutputs(Outputs):
         engine, shapes = self.engine, [self.model.output_shapes[key] for key in keys]
         if not isinstance(engine, HostEngine) or _NEED_EACH_LEAF & {*keys} or dtype.itemsize < 4:
             return None
-        recorder = RecordingEngine(engine)
-        results = Outputs(self.model, self.encoder, recorder).of_encoded(np.empty(0), keys, dtype)
-        plan = recorder.plan([*results.values()])
+        if "quantiles" in keys and any(curves.masses.used for curves in self.calibration.curves):
+            return None  # Each row then has levels of its own.
+        recorder, further = RecordingEngine(engine), self.model.further
+        added = further.num_columns if further else 0
+        row = Recorded.of_row("feature", engine.schema.num_columns + added)
+        results = Outputs(self.model, self.encoder, recorder).of_encoded(row, keys, dtype)
+        plan = recorder.plan([*results.values()], added)
         ends = [0, *itertools.accumulate(map(math.prod, shapes))]
 
         def run(x: Array) -> dict[str, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 from forest_var.arrays import namespace_of
 from forest_var.inputs.containers import dense_pieces, is_sparse
 from forest_var.inputs.encoding import Encoder
-from forest_var.model import jackknife
+from forest_var.model import jackknife, noise_trees
 from forest_var.model.calibration import Calibrated, levels_in
 from forest_var.model.curves import Curves
 from forest_var.model.fitted import CALIBRATED_KEYS, EXACT_KEYS, FittedModel
@@ -51,23 +51,45 @@ class Outputs:
         targets = range(self.model.targets)
         return [Target(Curves.from_flat(curves[k]), transform_of(k), record) for k in targets]
 
-    def _calibrated(self, *summaries: Summary) -> CalibratedRows:
-        parts = [(s.mean, s.between_variance, s.extra_means) for s in summaries]
-        concat = functools.partial(namespace_of(parts[0][0]).concat, axis=0)
-        sums = list(map(concat, zip(*parts, strict=True))) if parts[1:] else parts[0]
-        return CalibratedRows(self._targets, sums)
+    def _own(self, x: Array) -> Array:
+        """The model's columns, without the further ones."""
+        return x[:, : self.engine.schema.num_columns] if self.model.further else x
+
+    def _noise(self, x: Array, summary: Summary) -> list[Array]:
+        """`[rows, columns]`: those of all runs of noise trees. It is left out if there are none."""
+        noise, xp = self.model.noise, namespace_of(x)
+        if not noise or not any(runs := self.engine.noise_means(x, noise, self._read)):
+            return []
+        none = [xp.zeros_like(summary.extra_means[:, :1])] * noise_trees.WIDTH
+        parts = (
+            [run.mean[:, None], run.within_variance[:, None], run.extra_means] if run else none
+            for run in runs
+        )
+        return [xp.concat([columns for part in parts for columns in part], axis=1)]
+
+    def _sums(self, x: Array, summary: Summary) -> list[Array]:
+        return [
+            summary.mean,
+            summary.between_variance,
+            summary.extra_means,
+            *self._noise(x, summary),
+        ]
 
     def calibrated_rows(self, x: Features) -> CalibratedRows:
         table, targets = self._read(self.calibration.leaf_table), self.model.targets
         pieces = map(self.encoded, dense_pieces(x, self.engine.schema))
-        return self._calibrated(*(self.engine.summarise(p, table, targets) for p in pieces))
+        parts = [self._sums(p, self.engine.summarise(self._own(p), table, targets)) for p in pieces]
+        concat = functools.partial(namespace_of(parts[0][0]).concat, axis=0)
+        sums = list(map(concat, zip(*parts, strict=True))) if parts[1:] else parts[0]
+        return CalibratedRows(self._targets, sums)
 
     @np.errstate(all="ignore")
     def of_encoded(self, x: Array, keys: tuple[str, ...], dtype: np.dtype) -> dict[str, Array]:
         model, engine, xp, wanted = self.model, self.engine, namespace_of(x), set(keys)
         if not model.trees.has_variances and "variance" in wanted:
             wanted.add("calibrated_variance")
-        is_calibrated = bool(wanted & {*CALIBRATED_KEYS, "quantiles"})
+        is_calibrated = bool(wanted & {*CALIBRATED_KEYS, "quantiles", "out_of_range"})
+        whole, x = x, self._own(x)
         table = self.calibration.leaf_table if is_calibrated else model.statistics.table
         # The usual case in a graph is then one op, with no cast after it.
         is_final = wanted <= {*EXACT_KEYS} and dtype == np.float32 and not engine.schema.transforms
@@ -86,13 +108,19 @@ class Outputs:
         if model.jackknife and "sampling_variance" in wanted:
             variance = self._sampling_variance(x, table, summary, model.jackknife)
             results["sampling_variance"] = xp.reshape(variance, shape)
+        if is_calibrated:
+            rows = CalibratedRows(self._targets, self._sums(whole, summary))
+        if model.noise and "out_of_range" in wanted:
+            outside = noise_trees.outside_limits(whole, self._read(model.noise.limits))
+            unseen = (columns[:, noise_trees.UNSEEN] for columns in rows.sums[3:])
+            results["out_of_range"] = xp.rint(sum(unseen, outside))
         if wanted & {*CALIBRATED_KEYS}:
-            served = self._calibrated(summary).outputs(dtype)
+            served = rows.outputs(dtype)
             results.update(zip(CALIBRATED_KEYS, served, strict=True))
             if not model.trees.has_variances:
                 results["variance"] = results["calibrated_variance"]
         if "quantiles" in wanted:
-            results["quantiles"] = self._quantiles(self._calibrated(summary), dtype)
+            results["quantiles"] = self._quantiles(rows, dtype)
         return {key: xp.astype(results[key], dtype) for key in keys}
 
     def _sampling_variance(

@@ -19,8 +19,11 @@ if TYPE_CHECKING:
 def column_names(model: FittedModel, keys: Sequence[str]) -> list[str]:
     suffixes = [f"_{k}" for k in range(model.targets)] if model.targets > 1 else [""]
     levels = model.calibration.record.quantiles.tolist() if model.calibration else []
-    stems = ([f"quantile_{p}" for p in levels] if key == "quantiles" else [key] for key in keys)
-    return [stem + suffix for some in stems for stem in some for suffix in suffixes]
+    stems = {
+        key: [f"quantile_{p}" for p in levels] if key == "quantiles" else [key] for key in keys
+    }
+    ends = {key: [""] if key == "out_of_range" else suffixes for key in keys}
+    return [stem + end for key in keys for stem in stems[key] for end in ends[key]]
 
 
 def table_of_batches(

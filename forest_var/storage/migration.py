@@ -10,11 +10,13 @@ import numpy as np
 
 from forest_var.model import basis
 from forest_var.model.calibration import CalibrationRecord, Method
-from forest_var.model.curves import Curves
+from forest_var.model.curves import UNMEASURED, Curves
 from forest_var.model.fitted import FittedModel
 from forest_var.model.leaf_statistics import RowRecord, exact_table
 from forest_var.model.levels import interval_levels
+from forest_var.model.masses import Masses
 from forest_var.model.moments import Moments
+from forest_var.model.noise_trees import TERMS, NoiseTrees
 from forest_var.model.smearing import UNLIMITED, Smearing
 from forest_var.model.support import Support
 from forest_var.storage.header import Header
@@ -32,8 +34,7 @@ WEIGHTS = (
 )
 # A checkpoint matches variables by key, so the tables that replaced these keep their keys.
 CHECKPOINT_KEYS = {"row_record": "in_bag", "calibration_record": "coverage"}
-# What a target's curves have gained since format 2, by place: `toward_pole` and `slope`.
-_ADDED_TO_CURVES = [289, 291], [UNLIMITED, 0]
+_BEFORE_POLE = 289  # Format 2's curves are the same as today's up to `toward_pole`.
 
 
 def from_text(text: str) -> Arrays:
@@ -47,7 +48,7 @@ def from_checkpoint(variables: Arrays) -> dict[str, np.ndarray]:
 
 def schema(old: StoredSchema, version: int) -> StoredSchema:
     of_1 = {"dtype": "float32", "absent_is_missing": False, "coded": [], "weight": None}
-    added = {"dtypes": (), "shares_target": False}
+    added = {"dtypes": (), "shares_target": False, "ignored": []}
     return old | added | (of_1 | {"transforms": []} if version == 1 else {})  # type: ignore[return-value]
 
 
@@ -88,7 +89,16 @@ def header(words: np.ndarray, model: FittedModel) -> Header:
     return Header(own.fingerprint ^ differences, *settings)
 
 
-def _curves(flat: np.ndarray) -> np.ndarray:
+def _curves_of_2(flat: np.ndarray) -> np.ndarray:
+    same, (of_residuals, offset, bias_weight), form, curves = np.split(
+        flat, _BEFORE_POLE + np.array([0, 3, 6])
+    )
+    numbers = [of_residuals, offset, 0, bias_weight, 0, UNMEASURED, *form]
+    padded = np.pad(curves.reshape(-1, basis.SIZE), [(0, 0), (0, TERMS)])
+    return np.concatenate([same, [UNLIMITED], *Masses.none(), numbers, padded], axis=None)
+
+
+def _curves_of_1(flat: np.ndarray) -> np.ndarray:
     """Format 1 had the interval's two curves alone, in units of the calibrated deviation."""
     (floor,), starts, slopes, coefficients = np.split(flat, [1, 11, 21])
     (u_starts, mean_starts), (u_slopes, mean_slopes) = starts.reshape(2, -1), slopes.reshape(2, -1)
@@ -103,10 +113,13 @@ def _curves(flat: np.ndarray) -> np.ndarray:
         basis.Basis.of_knots(floor, origin, *knots),
         Support.unbounded(),
         Smearing.none(),
+        Masses.none(),
         of_residuals=np.zeros(1),
         offset=np.zeros(1),
         slope=np.zeros(1),
         bias_weight=np.ones(1),
+        centre_weight=np.zeros(1),
+        correlation=np.array([UNMEASURED]),
         follows_mean=np.ones(1),
         anchor=np.zeros(1),
         growth=np.zeros(1),
@@ -118,7 +131,7 @@ def _curves(flat: np.ndarray) -> np.ndarray:
 def tables(old: Arrays, model: FittedModel, version: int) -> dict[str, np.ndarray]:
     new = dict(old)
     if version == 2 and "calibration_curves" in old:
-        new["calibration_curves"] = np.insert(old["calibration_curves"], *_ADDED_TO_CURVES, axis=1)
+        new["calibration_curves"] = np.stack([*map(_curves_of_2, old["calibration_curves"])])
     if "in_bag" in old:
         # Its row hashes were made another way, so nothing is known of the rows that adapt saw.
         new["row_record"] = np.array(RowRecord(in_bag=int(new.pop("in_bag")[0])), np.int64)
@@ -128,10 +141,12 @@ def tables(old: Arrays, model: FittedModel, version: int) -> dict[str, np.ndarra
         own = exact_table(model.trees, moments, model.ddof, model.shrinkage)
         if not np.allclose(exact, own, rtol=1e-9, atol=0):
             raise ValueError("it was calibrated under another ddof or shrinkage than this layer's")
-        new["calibration_curves"] = np.stack([_curves(row) for row in old["calibration_curves"]])
+        new["calibration_curves"] = np.stack([*map(_curves_of_1, old["calibration_curves"])])
         coverage = float(new.pop("coverage")[0])
         record = CalibrationRecord(
             coverage, Method.UNKNOWN, 0, 0, interval_levels(coverage), np.empty(0)
         )
         new["calibration_record"] = record.flat()
+    if "calibration_table" in old and model.ensemble:
+        new |= NoiseTrees.none(model.ensemble).arrays()
     return new

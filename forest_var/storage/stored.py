@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from forest_var.model.fitted import PARTS, TABLES, FittedModel
+from forest_var.model.fitted import LATER_TABLES, PARTS, TABLES, FittedModel
 from forest_var.model.leaf_statistics import exact_table
 from forest_var.model.leaf_table import EXACT
 from forest_var.model.moments import Moments
@@ -83,7 +83,8 @@ class Stored:
     def in_list(cls, weights: Sequence[np.ndarray]) -> "Stored":
         with reporting_damage():
             header = np.asarray(weights[0])
-            names = migration.WEIGHTS if header[0] == 1 else _STORED
+            earlier = {1: migration.WEIGHTS, 2: _STORED[: -len(LATER_TABLES)]}
+            names = earlier.get(int(header[0]), _STORED)
         if len(weights) != len(names) + 1:
             raise ValueError(f"weights must be {len(names) + 1} arrays, got {len(weights)}.")
         arrays = dict(zip(names, map(np.array, weights[1:]), strict=True))

@@ -37,6 +37,7 @@ class StoredSchema(TypedDict):
     transforms: list[list[Step]]
     dtypes: Dtypes
     shares_target: bool
+    ignored: list[int]
 
 
 def word_of(value: object) -> bytes | None:
@@ -109,6 +110,7 @@ class Schema:
     # Those of the first rows, if they changed how the model computes. See `Source.for_dtypes`.
     dtypes: Dtypes = ()
     shares_target: bool = False  # Whether all outputs, such as several quantiles, are of one y.
+    ignored: tuple[int, ...] = ()  # The columns of a matrix that a pipeline drops.
 
     def __post_init__(self) -> None:
         limits.check_limit("features", self.num_columns, limits.MAX_COLUMNS)
@@ -134,6 +136,11 @@ class Schema:
     @functools.cached_property
     def column_categories(self) -> list[Categories | None]:
         return [c for f in self.features for c in f.categories or [None] * f.num_columns]
+
+    @functools.cached_property
+    def names_are_places(self) -> bool:
+        """In a matrix, which then may have other columns too, and columns of several kinds."""
+        return not (self.has_order and self.is_numerical) and all(map(str.isdecimal, self.names))
 
     @property
     def absent(self) -> float:
@@ -174,6 +181,7 @@ class Schema:
             transforms=[list(t.steps) for t in self.transforms],
             dtypes=self.dtypes,
             shares_target=self.shares_target,
+            ignored=list(self.ignored),
         )
 
     @classmethod
@@ -204,4 +212,5 @@ class Schema:
             tuple(TargetTransform(tuple(map(Step._make, steps))) for steps in stored["transforms"]),
             dtypes_from_json(stored["dtypes"]),
             bool(stored["shares_target"]),
+            tuple(map(int, stored["ignored"])),
         )

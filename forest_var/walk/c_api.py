@@ -10,7 +10,7 @@ from forest_var.trees.step_table import StepTable
 
 # In the order of TfvOperation. From "add" on they have the names of NumPy's functions.
 OPERATIONS = (
-    *("load", "store", "constant", "add_scaled", "where", "float32", "nextafter"),
+    *("load", "feature", "store", "constant", "add_scaled", "where", "float32", "nextafter"),
     *("add", "subtract", "multiply", "divide", "maximum", "minimum", "less", "less_equal"),
     *("absolute", "sqrt", "rint", "exp", "expm1", "log", "log1p"),
 )
@@ -56,12 +56,12 @@ class TreesHandle(_Struct):
     ) -> None:
         tables = vars(steps).values() if steps else [np.empty(0)] * 3
         super().__init__(words, *tables, columns, dtype == "float64", threads)
-        self._dtype, self._row_shape = np.dtype(dtype), (columns,)
+        self._dtype, self._columns = np.dtype(dtype), columns
         self._functions = len(steps.layout) if steps else 0
 
-    def contiguous(self, x: np.ndarray) -> np.ndarray:
-        if x.shape[1:] != self._row_shape:
-            raise ValueError(f"x must have {self._row_shape[0]} columns, got shape {x.shape}.")
+    def contiguous(self, x: np.ndarray, further: int = 0) -> np.ndarray:
+        if x.shape[1:] != (columns := self._columns + further,):
+            raise ValueError(f"x must have {columns} columns, got shape {x.shape}.")
         return np.ascontiguousarray(x, self._dtype)
 
     def steps(self, x: np.ndarray) -> np.ndarray:
@@ -89,19 +89,34 @@ class Plan(_Struct):
         targets: int,
         runs: list[range],
         instructions: np.ndarray,
+        further: int,
+        noise: tuple[np.ndarray, np.ndarray, list[range]],
     ) -> None:
-        ranges = np.array([[run.start, run.stop] for run in runs], np.int64)
+        """`noise` has the words, the table and the runs of noise trees."""
+        ranges, of_noise = (
+            np.array([[run.start, run.stop] for run in some], np.int64) for some in (runs, noise[2])
+        )
         self._outputs = int(np.sum(instructions["operation"] == OPERATIONS.index("store")))
         registers = int(instructions["result"].max()) + 1
         table = table.astype(np.float64, copy=False)
-        super().__init__(table, targets, ranges, instructions, registers, self._outputs)
-        self._walker, self._plan = walker, _POINTER()
+        super().__init__(
+            table,
+            targets,
+            ranges,
+            instructions,
+            registers,
+            self._outputs,
+            further,
+            *noise[:2],
+            of_noise,
+        )
+        self._walker, self._further, self._plan = walker, further, _POINTER()
         _check(_library.tfv_plan(walker.pointer, self.pointer, ctypes.byref(self._plan)))
         # Not at exit, when a daemon thread may still be inside a call.
         weakref.finalize(self, _library.tfv_free, self._plan).atexit = False
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """`[outputs, rows]`"""
-        x, out = self._walker.contiguous(x), np.empty((self._outputs, len(x)))
+        x, out = self._walker.contiguous(x, self._further), np.empty((self._outputs, len(x)))
         _check(_library.tfv_outputs(self._plan, x.ctypes.data, len(x), out.ctypes.data))
         return out

@@ -9,6 +9,7 @@ import numpy as np
 
 from forest_var.arrays import namespace_of, stacked
 from forest_var.model.leaf_table import EXACT
+from forest_var.model.noise_trees import NoiseTrees
 from forest_var.model.second_trees import SecondTrees
 from forest_var.trees.ensemble import Ensemble, Trees
 from forest_var.types import Array
@@ -104,6 +105,17 @@ class Engine(abc.ABC):
             ]
 
         return list(map(Summary._make, itertools.batched(self.in_blocks(of_block, x), 5)))
+
+    def of_noise_trees(self, noise: NoiseTrees) -> "Engine":
+        raise NotImplementedError
+
+    def noise_means(self, x: Array, noise: NoiseTrees, read: Reader) -> list[Summary | None]:
+        """One for each run, or None where that is known to be empty."""
+        runs, found = list(filter(None, noise.ranges)), []
+        if runs:
+            x, engine = namespace_of(x).astype(x, np.float32), self.of_noise_trees(noise)
+            found = engine._over_trees(x, read(noise.values), 1, FLOAT64, runs)
+        return [found.pop(0) if run else None for run in noise.ranges]
 
     def two_tree(self, x: Array, second: SecondTrees, read: Reader) -> Array:
         """`[rows, targets]`: the mean over trees of h·μ − μ²."""

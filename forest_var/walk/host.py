@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from forest_var.model.noise_trees import WIDTH, NoiseTrees
 from forest_var.model.second_trees import SecondTrees
 from forest_var.trees.ensemble import Ensemble
 from forest_var.trees.packed_forest import PackedForest
 from forest_var.trees.step_table import REFUSED
 from forest_var.types import Array
 from forest_var.walk import c_api
-from forest_var.walk.engine import Engine, Summary
+from forest_var.walk.engine import Engine, Reader, Summary
 from forest_var.walk.recording import Recorded, instructions
 
 
@@ -34,6 +35,7 @@ class HostEngine(Engine):
         """0 threads means one for each CPU."""
         super().__init__(ensemble)
         self._latest: tuple[Array, c_api.Plan] | None = None  # A table, and its plan.
+        self._of_noise: tuple[NoiseTrees, HostEngine] | None = None
         self.threads, schema = threads, ensemble.schema
         self.walker = c_api.TreesHandle(
             ensemble.packed.words, ensemble.steps, schema.num_columns, schema.dtype, threads
@@ -61,11 +63,16 @@ class HostEngine(Engine):
         leaves = leaves_in(second.words, self.stepped(x), range(self.num_trees), self.threads)
         return self._numbered(leaves, PackedForest(second.words).leaf_offsets)
 
+    def of_noise_trees(self, noise: NoiseTrees) -> Engine:
+        if not (known := self._of_noise) or known[0] is not noise:
+            self._of_noise = known = noise, HostEngine(noise.ensemble(self.schema), self.threads)
+        return known[1]
+
     def run(self, plan: c_api.Plan, x: np.ndarray) -> np.ndarray:
         try:
             return plan(x)
         except c_api.RefusedRow:
-            self.stepped(x)  # Names the row's feature.
+            self.stepped(x[:, : self.schema.num_columns])  # Names the row's feature.
             raise
 
     def _over_trees(
@@ -86,6 +93,7 @@ class RecordingEngine(Engine):
     def __init__(self, engine: HostEngine) -> None:
         super().__init__(engine.trees)
         self._walker = engine.walker
+        self._noise: tuple[np.ndarray, np.ndarray, list[range]] = np.empty(0), np.empty(0), []
 
     def table_rows(self, x: Array) -> Array:
         raise NotImplementedError
@@ -94,8 +102,17 @@ class RecordingEngine(Engine):
         self, x: Array, table: Array, targets: int, dtype: np.dtype, runs: list[range]
     ) -> list[Summary]:
         self._walk = table, targets, runs
-        self.sums = Recorded.of_sums(len(runs) * (2 * targets + table.shape[1]))
+        self.sums = Recorded.of_row("load", len(runs) * (2 * targets + table.shape[1]))
         return _summaries(self.sums, targets, len(runs))
 
-    def plan(self, outputs: Sequence[Array]) -> c_api.Plan:
-        return c_api.Plan(self._walker, *self._walk, instructions(outputs))
+    def noise_means(self, x: Array, noise: NoiseTrees, read: Reader) -> list[Summary | None]:
+        """It must follow the model's own walk."""
+        runs, first, found = list(filter(None, noise.ranges)), self.sums.shape[1], []
+        if runs:
+            self._noise = noise.words, noise.values, runs
+            sums = Recorded.of_row("load", first + len(runs) * (2 + WIDTH))
+            found = _summaries(sums[:, first:], 1, len(runs))
+        return [found.pop(0) if run else None for run in noise.ranges]
+
+    def plan(self, outputs: Sequence[Array], further: int = 0) -> c_api.Plan:
+        return c_api.Plan(self._walker, *self._walk, instructions(outputs), further, self._noise)

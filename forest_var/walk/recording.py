@@ -100,9 +100,9 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         self.shape = self.cells.shape
 
     @classmethod
-    def of_sums(cls, count: int) -> Array:
-        """`[1, count]`: what the walk gives."""
-        return cast(Array, cls([[_Step("load", k=number) for number in range(count)]]))
+    def of_row(cls, operation: str, count: int) -> Array:
+        """`[1, count]`: the walk's sums for "load", and the encoded columns for "feature"."""
+        return cast(Array, cls([[_Step(operation, k=number) for number in range(count)]]))
 
     def __getitem__(self, part: int | slice | tuple | None) -> "Recorded":
         return Recorded(self.cells[part])
@@ -144,7 +144,7 @@ def instructions(outputs: Sequence[Array]) -> np.ndarray:
     free, rows = list(range(len(order)))[::-1], []
     for step in order:
         operands = [register_of[operand] for operand in step.operands]
-        operands += [int(step.k)] if step.operation in ("load", "store") else []
+        operands += [int(step.k)] if step.operation in ("load", "feature", "store") else []
         register_of[step] = free.pop()
         free += {register_of[operand] for operand in step.operands if last_use[operand] is step}
         rows.append(

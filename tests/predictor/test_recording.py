@@ -6,8 +6,7 @@ import samples
 
 from forest_var.arrays import namespace_of
 from forest_var.walk import c_api
-from forest_var.walk.host import HostEngine
-from forest_var.walk.recording import Recorded, instructions
+from forest_var.walk.host import HostEngine, RecordingEngine
 from tf_forest_var.sources import import_model
 
 EDGES = np.array([-1.0, 0.0, 0.0, 2.0, 1e300])
@@ -45,9 +44,9 @@ def test_a_program_computes_what_numpy_does(name):
         # The square root turns some into NaN, and the division some into infinities.
         return function(*(sums[:, 0] / np.sqrt(sums[:, 1] + 1), sums[:, 1])[:count])
 
-    program = c_api.Plan(
-        engine.walker, table, 1, [range(1)], instructions([of(Recorded.of_sums(4))])
-    )
+    recorder = RecordingEngine(engine)
+    recorder.summarise(x, table, 1)
+    program = recorder.plan([of(recorder.sums)])
     expected = of(table[engine.table_rows(x)[0]]).astype(float)
     np.testing.assert_allclose(engine.run(program, x)[0], expected, 1e-14)
     np.testing.assert_allclose(engine.run(program, x[:1])[0], expected[:1], 1e-14)

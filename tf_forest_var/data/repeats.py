@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from forest_var.inputs.columns import group_labels
 from tf_forest_var.wrappers.tensors import row_hashes
 
 
@@ -30,15 +31,6 @@ def chance_of_y(x: np.ndarray, y: np.ndarray) -> np.ndarray | float:
     is_usual = (2 * same_row > same_x)[same_x > 1]
     is_lookup = is_usual.sum() >= 0.9 * len(is_usual)
     return 1.0 if is_lookup else multiplicity(of_y) / len(y)
-
-
-def group_labels(groups: object, rows: int) -> np.ndarray:
-    labels = np.asarray(groups, object)
-    if labels.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"groups must have shape ({rows},), got {labels.shape}.")
-    if (is_missing := pd.isna(labels.ravel())).any():
-        raise ValueError(f"groups has no value in row {is_missing.argmax()}.")
-    return labels.ravel()
 
 
 def read_groups(groups: object, rows: int) -> np.ndarray | None:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from forest_var.inputs.columns import as_numbers
 from forest_var.inputs.containers import (
+    as_matrix,
     as_table,
     dense_pieces,
     in_batches,
@@ -16,6 +17,7 @@ from forest_var.inputs.containers import (
     rows_per_batch,
 )
 from forest_var.inputs.encoding import Encoder
+from forest_var.inputs.further import set_apart
 from forest_var.trees.schema import Dtypes, Schema
 from forest_var.trees.target_transform import to_model_scale
 from forest_var.types import Features, Values
@@ -31,6 +33,8 @@ class Rows:
     weights: np.ndarray | None
     untransformed: np.ndarray | None = None  # y as it was given, if that is another scale.
     given: Given | None = None  # x as it was given, if a source model may need it.
+    numbers: np.ndarray | None = None  # Each one's place in the whole, if these are a part.
+    further: pd.DataFrame | None = None  # The columns of `by` that the model does not read.
 
     @property
     def given_y(self) -> np.ndarray:
@@ -44,7 +48,13 @@ class Rows:
             None if a is None else a[part] for a in (self.weights, self.untransformed)
         )
         given = self.given and self.given._replace(rows=self.given.rows[part])
-        return Rows(self.x[part], self.y[part], weights, untransformed, given)
+        further = None if self.further is None else self.further.iloc[part]
+        x, y = self.x[part], self.y[part]
+        return Rows(x, y, weights, untransformed, given, self.places[part], further)
+
+    @property
+    def places(self) -> np.ndarray:
+        return np.arange(len(self)) if self.numbers is None else self.numbers
 
     @property
     def counted(self) -> np.ndarray:
@@ -71,6 +81,7 @@ class Rows:
             np.concatenate(weights) if weights else None,
             None if parts[0].untransformed is None else np.concatenate([p.given_y for p in parts]),
             Given.concatenate(given) if given else None,
+            further=None if parts[0].further is None else pd.concat([p.further for p in parts]),
         )
 
 
@@ -115,6 +126,18 @@ def read_weights(weights: Values | None, rows: int, first_row: int = 0) -> np.nd
     return values.reshape(rows)
 
 
+def _table_of(columns: Mapping[str, Values], rows: int) -> pd.DataFrame | None:
+    cells = {name: as_matrix(f"x[{name!r}]", values, 1) for name, values in columns.items()}
+    for name, column in cells.items():
+        if len(column) != rows:
+            raise ValueError(f"x[{name!r}] must have {rows} rows, got {len(column)}.")
+    flat = {
+        name: c.ravel() if isinstance(c, np.ndarray) else getattr(c, "array", c)
+        for name, c in cells.items()
+    }
+    return pd.DataFrame(flat) if flat else None
+
+
 @dataclasses.dataclass(frozen=True)
 class Labelled:
     """The `x`, `y` and `sample_weight` of a call, not yet read."""
@@ -124,9 +147,13 @@ class Labelled:
     weights: Values | None = None
     is_training_set: bool = False  # The caller has just trained the model on these rows alone.
     keeps_x: bool = False  # Whether rows keep x as it was given, for a source model to read.
+    further: tuple[str, ...] = ()  # Columns of x to keep, which the model does not read.
+
+    def some_features(self) -> Features:
+        return self.x.first_features() if isinstance(self.x, Stream) else self.x
 
     def dtypes(self, schema: Schema) -> Dtypes:
-        return dtypes_in(self.x.first_features() if isinstance(self.x, Stream) else self.x, schema)
+        return dtypes_in(self.some_features(), schema)
 
     def batches(self, encoder: Encoder, targets: int | None) -> Iterator[Rows]:
         """`targets` is how many the model has, where that is known."""
@@ -187,6 +214,7 @@ class Labelled:
     def _read(self, encoder: Encoder) -> Iterator[Rows]:
         schema, seen = encoder.schema, 0
         for x, labels, given_weights in self.parts(schema):
+            x, columns = set_apart(x, schema, self.further) if self.further else (x, {})
             pieces: Iterator = (np.asarray(encoder(piece)) for piece in dense_pieces(x, schema))
             if is_sparse(x):
                 rows = x.shape[0]
@@ -194,8 +222,11 @@ class Labelled:
                 rows = len(whole := next(pieces))
                 pieces = in_batches(whole, rows_per_batch(schema.num_columns))
             y, weights = read_targets(labels, rows, seen), read_weights(given_weights, rows, seen)
+            table = _table_of(columns, rows)
             start, seen = 0, seen + rows
             for piece in pieces:
                 part = slice(start, start := start + len(piece))
                 given = Given(x, np.arange(part.start, start), schema) if self.keeps_x else None
-                yield Rows(piece, y[part], None if weights is None else weights[part], given=given)
+                further = None if table is None else table.iloc[part]
+                some = None if weights is None else weights[part]
+                yield Rows(piece, y[part], some, given=given, further=further)

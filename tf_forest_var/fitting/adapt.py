@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from forest_var.model.extremes import Extremes
 from forest_var.model.fitted import FittedModel
 from forest_var.model.leaf_statistics import LeafStatistics, exact_table
 from tf_forest_var.data.rows import Rows
@@ -41,7 +42,8 @@ def with_shard(context: Context, shard: Shard) -> FittedModel:
     leaves = LeafStatistics(
         moments.count, moments.mean, moments.deviations, shard.sketch, record, table
     )
-    return FittedModel(model.trees, model.ddof, model.shrinkage, leaves)
+    extremes = None if shard.extremes is None else Extremes(shard.extremes)
+    return FittedModel(model.trees, model.ddof, model.shrinkage, leaves, extremes=extremes)
 
 
 def with_added(context: Context, shard: Shard) -> FittedModel:

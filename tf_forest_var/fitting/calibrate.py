@@ -1,18 +1,20 @@
 """The steps of `calibrate`: honest residuals first, and then each target's curves."""
 
 import dataclasses
+import numbers
 
 import numpy as np
 
 from forest_var.model.calibration import Calibrated, CalibrationRecord, Method
 from forest_var.model.fitted import FittedModel
-from forest_var.model.levels import interval_levels
-from forest_var.model.spread import OF_RESIDUALS
+from tf_forest_var.data.by_columns import ByColumns
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.fitting.context import Context
 from tf_forest_var.fitting.curves import level_grid
+from tf_forest_var.fitting.curves.distribution_fit import fit_distribution
 from tf_forest_var.fitting.curves.scaled_support import ScaledSupport, usual_limits
-from tf_forest_var.fitting.curves.target_fit import TargetFit
+from tf_forest_var.fitting.curves.target_fit import fit_target
+from tf_forest_var.fitting.noise.inputs import Inputs
 from tf_forest_var.fitting.options import Options
 from tf_forest_var.fitting.refits import Refitter
 from tf_forest_var.fitting.residuals import (
@@ -23,8 +25,6 @@ from tf_forest_var.fitting.residuals import (
     provenance,
 )
 from tf_forest_var.fitting.residuals.evidence import (
-    ROWS_TO_FIT,
-    Evidence,
     Residuals,
 )
 from tf_forest_var.fitting.residuals.folds import DEFAULT_FOLDS
@@ -95,7 +95,7 @@ def _precision(context: Context) -> float:
 
 
 def calibrated(
-    context: Context, rows: Rows, options: Options, has_own_weights: bool
+    context: Context, rows: Rows, options: Options, by: ByColumns, has_own_weights: bool
 ) -> FittedModel:
     coverage, leaf_table = float(options.coverage), context.model.statistics.table
     needed = level_grid.rows_for_coverage(coverage)
@@ -111,14 +111,11 @@ def calibrated(
                 "out. Leave sample_weight out."
             )
         plan = dataclasses.replace(plan, rows=dataclasses.replace(plan.rows, weights=None))
+    plan = dataclasses.replace(plan, rows=dataclasses.replace(plan.rows, numbers=None))
+    own_folds, inputs = None if isinstance(options.cv, numbers.Number | None) else plan.folds, None
+    if ensemble := context.model.ensemble:
+        inputs = Inputs.of(ensemble.schema, plan.rows, by, own_folds)
     method, residuals = plan.method, _residuals(context, leaf_table, plan, options)
-    # Folds in time order leave the first rows out, and their errors are not those of the past.
-    if residuals.kind is OF_RESIDUALS and not residuals.to_rank and residuals.rows == len(y):
-        some = plan.rows[plan.rows.counted[:: 1 + len(y) // ROWS_TO_FIT]]
-        in_sample = Evidence.walked(
-            context.engine, some, OF_RESIDUALS, leaf_table, residuals.columns
-        )
-        residuals = residuals._replace(in_sample=in_sample)
     ranking = residuals.to_rank or residuals.to_fit
     _require_rows(len(ranking.y), needed, f"residuals ({method.value})", coverage)
     ranked = round(min(ranking.take((slice(None), k)).effective_rows() for k in range(len(limits))))
@@ -129,24 +126,23 @@ def calibrated(
             f"about {ranked}. Pass more groups, or lower the coverage."
         )
 
-    levels = grid = level_grid.grid_for(ranked, coverage)
-    quantiles = options.quantile_levels()
-    if len(inside := quantiles[(grid[0] < quantiles) & (quantiles < grid[-1])]):
-        kept = np.r_[inside.round(15), interval_levels(coverage), grid[[0, -1]]]
-        levels = level_grid.with_levels(grid, kept)
-    curves = []
+    levels = level_grid.levels_for(ranked, coverage, quantiles := options.quantile_levels())
+    curves, runs, has_groups = [], [], options.groups is not None and plan.groups is not None
     for target, limit in enumerate(limits):
         transform = context.engine.schema.transform_of(target)
         values, series = _once_per_group(plan, target), plan.rows.given_y[:, target]
         is_open = (_is_falling(series, plan), _is_falling(-series, plan))
         scaled = ScaledSupport(values, limit or usual_limits(values, is_open), transform, not limit)
         with one_blas_thread():
-            fitted = TargetFit(residuals, target, scaled, _precision(context))
-            curves.append(fitted.curves(grid, levels, coverage).flat())
+            fitted = fit_target(residuals, target, scaled, _precision(context), inputs)
+            own, of_segments = fit_distribution(fitted, levels, inputs, has_groups)
+        curves.append(own.flat())
+        runs += [fitted.noise_trees, of_segments]
     if not np.isfinite(curves).all():
         raise ValueError("y is too large: its residuals overflow float64. Rescale it.")
     groups = 0 if plan.groups is None else len(np.unique(plan.groups))
-    record = CalibrationRecord(coverage, method, residuals.rows, groups, levels, quantiles)
+    record = CalibrationRecord(coverage, method, residuals.rows, groups, levels.served, quantiles)
     table = residuals.kind.table(leaf_table, **residuals.columns)
     calibration = Calibrated(table, np.stack(curves), record.flat())
-    return dataclasses.replace(context.model, calibration=calibration)
+    noise = inputs.finished(context.model, runs, method is not Method.HELD_OUT) if inputs else None
+    return dataclasses.replace(context.model, calibration=calibration, noise=noise)

@@ -9,6 +9,7 @@ import numpy as np
 from forest_var import checks, limits
 from forest_var.inputs.columns import as_numbers
 from forest_var.types import Values
+from tf_forest_var.data.by_columns import By, check_by
 from tf_forest_var.fitting.residuals.folds import Folds
 from tf_forest_var.util.progress import Verbose, check_verbose
 
@@ -27,10 +28,12 @@ class Options:
     bounds: Bounds
     quantiles: float | Sequence[float] | None
     verbose: Verbose
+    by: By = None
 
     def __post_init__(self) -> None:
         checks.fraction("coverage", self.coverage)
         check_verbose(self.verbose)
+        check_by(self.by)
         if checks.flag("held_out", self.held_out) and self.cv is not None:
             raise ValueError(f"held_out=True and cv={self.cv!r} exclude each other. Pass one.")
         if self.predictions is not None and (self.held_out or self.cv is not None):

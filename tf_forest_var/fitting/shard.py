@@ -10,6 +10,7 @@ from forest_var.model.fitted import FittedModel
 from forest_var.model.leaf_statistics import RowRecord
 from forest_var.model.moments import Moments
 from tf_forest_var.data import sketch as sketching
+from tf_forest_var.data.extremes import extremes_of
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.fitting.context import Context
 from tf_forest_var.fitting.parity import check_parity
@@ -30,20 +31,23 @@ class Shard:
     moments: Moments | None = None  # None before the first row.
     sketch: np.ndarray = dataclasses.field(default_factory=lambda: sketching.EMPTY)
     record: RowRecord = dataclasses.field(default_factory=RowRecord)
+    extremes: np.ndarray | None = None  # Those of `Extremes`, as far as they are known.
 
     @classmethod
     def behind(cls, model: FittedModel) -> "Shard":
         """That of the rows which the model was adapted on."""
         if not (leaves := model.leaves):
             return cls()
-        return cls(leaves.moments, leaves.sketch, RowRecord(*leaves.record.tolist()))
+        extremes = model.extremes.values if model.extremes else None
+        return cls(leaves.moments, leaves.sketch, RowRecord(*leaves.record.tolist()), extremes)
 
     @classmethod
     def of(cls, context: Context, rows: Rows, in_bag: Moments | None = None) -> "Shard":
         seen = Seen.TRAINING_SET_ALONE if in_bag else Seen.UNKNOWN
         record = RowRecord(len(rows), len(rows.counted), in_bag is not None, seen)
         moments = in_bag or context.engine.moments(rows.x, rows.y, rows.weights)
-        return cls(moments, context.grid.sketch(rows), record)
+        extremes = extremes_of(rows.x) if context.model.ensemble else None
+        return cls(moments, context.grid.sketch(rows), record, extremes)
 
     def merged(self, other: "Shard") -> "Shard":
         if self.record.in_bag or other.record.in_bag:
@@ -61,7 +65,9 @@ class Shard:
             has_training_set=Seen(bool(ours.has_training_set or theirs.has_training_set)),
         )
         sketch = sketching.merged(self.sketch, other.sketch)
-        return Shard(self.moments.merged(other.moments), sketch, record)
+        known = [shard.extremes for shard in (self, other) if shard.extremes is not None]
+        extremes = np.max(known, axis=0) if known else None
+        return Shard(self.moments.merged(other.moments), sketch, record, extremes)
 
 
 def check_rows(context: Context, rows: Rows, first_row: int = 0) -> None:

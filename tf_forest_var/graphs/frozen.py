@@ -11,13 +11,20 @@ from tf_forest_var.graphs.portable import PortableEngine
 from tf_forest_var.graphs.variables import new_variable, outside_any_scope
 
 # These are small. As constants, they let the graph leave out what this model does not need.
-_CONSTANTS = ("calibration_curves", "calibration_record", "jackknife_prior")
+_CONSTANTS = (
+    "calibration_curves",
+    "calibration_record",
+    "jackknife_prior",
+    "noise_runs",
+    "feature_limits",
+)
 
 
 class Frozen:
     def __init__(self, model: FittedModel, trees: TreeVariables, native: bool) -> None:
         self.model, self._trees = model, trees
         self._variables: dict[str, tf.Variable] = {}
+        self._encoder, self._further = trees.encoder_for(model), trees.further_tables(model)
         self._portable = PortableEngine(model.ensemble) if model.ensemble and not native else None
 
     def _read(self, array: np.ndarray) -> Array:
@@ -29,7 +36,7 @@ class Frozen:
 
     def outputs(self) -> TensorOutputs:
         engine = self._portable or self._trees.engine(self.model)
-        return TensorOutputs(self.model, self._trees.encoder_for(self.model), engine, self._read)
+        return TensorOutputs(self.model, self._encoder, engine, self._read)
 
     @property
     def is_calibrated(self) -> bool:
@@ -41,4 +48,4 @@ class Frozen:
         own = self._trees.resources
         if self._portable:
             own = [*self._trees.encoder.tables.values(), *self._portable.resources]
-        return [*own, *self._variables.values()]
+        return [*own, *self._further, *self._variables.values()]

@@ -10,16 +10,25 @@ import secrets
 import numpy as np
 import tensorflow as tf
 
+from forest_var.inputs.encoding import Encoder
+from forest_var.inputs.further import WiderEncoder
 from forest_var.model.fitted import TABLES, FittedModel
 from forest_var.storage import stored
-from forest_var.storage.header import Header
+from forest_var.storage.header import FORMAT_VERSION, Header
 from forest_var.trees.ensemble import Ensemble, Trees
 from forest_var.trees.packed_forest import PackedForest
+from forest_var.trees.schema import Schema
 from forest_var.walk.engine import Engine, GivenLeavesEngine, Reader
+from tf_forest_var.graphs import appendix
 from tf_forest_var.graphs.native_ops import NativeEngine
 from tf_forest_var.graphs.tensor_columns import TensorEncoder
-from tf_forest_var.graphs.variables import kernel_device, new_variable
+from tf_forest_var.graphs.variables import kernel_device, new_variable, outside_any_scope
 from tf_forest_var.wrappers.tensors import as_tensor, shared
+
+_OTHER_INPUTS = (
+    "The layer was calibrated with other columns in by= than when this graph was traced, or with "
+    "other categories in them. Trace the function again."
+)
 
 
 def _absent(name: str) -> np.ndarray:
@@ -36,14 +45,29 @@ class TreeVariables:
             steps = vars(trees.steps) if trees.steps else {}
             arrays = {"forest": trees.packed.words} | {f"step_{k}": v for k, v in steps.items()}
         self.trees, self.encoder = trees, TensorEncoder(trees)
+        self._further: dict[Schema, TensorEncoder] = {}
         self._variables = [new_variable(*named) for named in arrays.items()]
         self._tensors = [variable.value() for variable in self._variables]
         # Their order is part of the stored format.
         self.resources = [*self._variables[:1], *self.encoder.tables.values(), *self._variables[1:]]
 
-    def encoder_for(self, model: FittedModel) -> TensorEncoder:
+    def own_encoder(self, model: FittedModel) -> TensorEncoder:
         """Statistics may have settled the number of trees whose leaves are given."""
         return self.encoder if model.ensemble else TensorEncoder(model.walked_trees)
+
+    def _of_further(self, schema: Schema) -> TensorEncoder:
+        """Each is kept, since graphs may still read its tables."""
+        if schema not in self._further:
+            self._further[schema] = outside_any_scope(lambda: TensorEncoder(schema))
+        return self._further[schema]
+
+    def further_tables(self, model: FittedModel) -> list[tf.Module]:
+        return [*self._of_further(model.further).tables.values()] if model.further else []
+
+    def encoder_for(self, model: FittedModel) -> Encoder:
+        """Of all the layer's inputs."""
+        own = self.own_encoder(model)
+        return WiderEncoder(own, self._of_further(model.further)) if model.further else own
 
     def engine(self, model: FittedModel) -> Engine:
         if not model.ensemble:
@@ -58,7 +82,11 @@ class TreeVariables:
 
 class Mirror:
     def __init__(self) -> None:
-        self.variables = {name: new_variable(name, _absent(name)) for name in TABLES}
+        self.variables = {
+            name: new_variable(name, _absent(name))
+            for name in TABLES
+            if name not in appendix.TABLES
+        }
         self._header, self._stamp = new_variable("header", np.zeros(1, np.int64)), 0
         # What checkpoints and SavedModels see. Its attributes' names are part of the stored format.
         self.tracked = tf.Module()
@@ -68,20 +96,19 @@ class Mirror:
     @staticmethod
     def _traced_for(model: FittedModel) -> np.ndarray:
         """The stored header, and the numbers of leaves and targets."""
-        return np.append(
-            Header.of(model).words(), model.leaves.mean.shape if model.leaves else (0, 0)
-        )
+        sizes = model.leaves.mean.shape if model.leaves else (0, 0)
+        return np.append(Header.of(model).words(), sizes)
 
     def install(self, model: FittedModel) -> FittedModel:
         """Returns the same model, in the variables' memory."""
         with tf.init_scope():
             arrays = {name: shared(array) for name, array in model.arrays().items()}
             # What is dropped goes first, so that it is never served beside the new leaf table.
-            for name in sorted(TABLES, key=arrays.__contains__):
+            for name in sorted(self.variables, key=arrays.__contains__):
                 with tf.device(kernel_device()):
                     self.variables[name].assign(as_tensor(arrays.get(name, _absent(name))))
             stamp = secrets.randbits(62)
-            self._header.assign(np.append(self._traced_for(model), stamp))
+            self._header.assign(np.r_[self._traced_for(model), appendix.packed(model), stamp])
             self._stamp = stamp
         return model.with_arrays(arrays)
 
@@ -96,13 +123,16 @@ class Mirror:
 
     def restored(self) -> stored.Stored:
         arrays = {name: np.asarray(variable.value()) for name, variable in self.variables.items()}
-        return stored.from_checkpoint(np.asarray(self._header.value()), arrays)
+        header = np.asarray(self._header.value())
+        with stored.reporting_damage():
+            if header[0] == FORMAT_VERSION:
+                arrays |= appendix.unpacked(header[len(Header.from_words(header).words()) + 2 :])
+        return stored.from_checkpoint(header, arrays)
 
     def reader(self, model: FittedModel) -> Reader:
         """For one graph, which then follows later changes to the layer, or says why it cannot."""
-        same = tf.raw_ops.Equal(
-            x=self._header.value()[:-1], y=self._traced_for(model), incompatible_shape_error=False
-        )
+        header, traced = self._header.value(), self._traced_for(model)
+        same = tf.raw_ops.Equal(x=header[: len(traced)], y=traced, incompatible_shape_error=False)
         message = (
             "The layer's statistics no longer match those that this graph was traced with. Either "
             "a checkpoint of another forest, ddof, shrinkage or format version was restored, or "
@@ -111,10 +141,20 @@ class Mirror:
         )
         is_same_layer = tf.Assert(tf.reduce_all(same), [message])
 
+        rest = header[len(traced) :]
+
         def read(array: np.ndarray) -> tf.Tensor:
+            name = model.name_of(array)
             with tf.control_dependencies([is_same_layer]):
-                value = self.variables[name := model.name_of(array)].value()
-            return value if name == "leaf_table" else _if_present(name, value)
+                is_appended = name in appendix.TABLES
+                value = appendix.read(rest, name) if is_appended else self.variables[name].value()
+            value = value if name == "leaf_table" else _if_present(name, value)
+            if name != "noise_runs":
+                return value
+            with tf.control_dependencies([value]):
+                is_for_inputs = tf.Assert(appendix.is_for(rest, model), [_OTHER_INPUTS])
+            with tf.control_dependencies([is_for_inputs]):
+                return tf.identity(value)
 
         return read
 

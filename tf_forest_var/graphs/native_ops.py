@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from forest_var.model.noise_trees import NoiseTrees
 from forest_var.model.second_trees import SecondTrees
 from forest_var.trees.ensemble import Ensemble
-from forest_var.walk.engine import Engine, Reader, Summary
+from forest_var.walk.engine import FLOAT64, Engine, Reader, Summary
 from tf_forest_var.graphs.refusals import unless_refused
 from tf_forest_var.wrappers import native
 
@@ -48,6 +49,35 @@ class NativeEngine(Engine):
         for output in (output for part in parts for output in part[:-1]):
             output.set_shape([None, targets])
         return list(map(Summary._make, parts))
+
+    def noise_means(self, x: tf.Tensor, noise: NoiseTrees, read: Reader) -> list[Summary | None]:
+        """The runs may be variables, so that a graph follows a later `calibrate`."""
+        runs = read(noise.runs)
+        if isinstance(runs, np.ndarray) and not any(noise.ranges):
+            return [None] * len(runs)
+        inputs = tf.cast(x, tf.float32), read(noise.words), read(noise.values)
+
+        def of_run(ends: tf.Tensor) -> Summary | None:
+            def walk() -> list[tf.Tensor]:
+                *exact, extras = native.ops.tfv_tree_range_variance(
+                    *inputs, ends, T=FLOAT64, targets=1
+                )
+                return [
+                    *(tf.reshape(sums, [-1]) for sums in exact),
+                    tf.ensure_shape(extras, [None, 2]),
+                ]
+
+            def zeros() -> list[tf.Tensor]:
+                return [
+                    *[tf.zeros(rows := tf.shape(x)[:1], FLOAT64)] * 4,
+                    tf.zeros([rows[0], 2], FLOAT64),
+                ]
+
+            if isinstance(ends, np.ndarray):
+                return Summary._make(walk()) if ends[0] < ends[1] else None
+            return Summary._make(tf.cond(ends[0] < ends[1], walk, zeros))
+
+        return [of_run(runs[number]) for number in range(len(noise.runs))]
 
     def two_tree(self, x: tf.Tensor, second: SecondTrees, read: Reader) -> tf.Tensor:
         tables = map(read, (second.mu, second.words, second.h))

@@ -20,7 +20,7 @@ def as_tensors(outputs: dict[str, Array]) -> dict[str, tf.Tensor]:
     arrays = list(outputs.values())
     if type(arrays[0]) is not np.ndarray:
         return outputs
-    if arrays[0].size > _FEW_VALUES or "quantiles" in outputs:
+    if arrays[0].size > _FEW_VALUES or len({array.shape for array in arrays}) > 1:
         return {key: tf.constant(array) for key, array in outputs.items()}
     tensors = tf.raw_ops.Unpack(value=np.array(arrays), num=len(arrays))
     return dict(zip(outputs, tensors, strict=True))
@@ -66,6 +66,12 @@ class TensorDistribution(Distribution):
         if not (points.dtype.is_floating or points.dtype.is_integer):
             raise TypeError(f"{name} must hold numbers, got a tensor of {points.dtype.name}.")
         return self._xp.asarray(tf.cast(points, tf.float64))
+
+    def _group_numbers(self, groups: Values) -> Array:
+        if not is_tensor(groups):
+            return super()._group_numbers(groups)
+        forks.require_tensorflow()
+        return self._xp.asarray(tf.unique(tf.reshape(groups, [-1])).idx)
 
     def _random_key(self) -> Array:
         """From TensorFlow's generator, which `tf.random.set_seed` controls."""

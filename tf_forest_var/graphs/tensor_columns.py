@@ -10,7 +10,7 @@ from forest_var.arrays import namespace_of, stacked
 from forest_var.inputs.containers import with_width
 from forest_var.inputs.encoding import Encoder
 from forest_var.trees.ensemble import Trees
-from forest_var.trees.schema import CATEGORY_BASE, Categories
+from forest_var.trees.schema import CATEGORY_BASE, Categories, Schema
 from forest_var.types import Array, Features
 
 # Stands for an absent value of an integer category.
@@ -73,7 +73,7 @@ class CategoryTables(tf.Module):
 class TensorEncoder(Encoder):
     """Gives a tensor if any feature is one. Other data does not touch TensorFlow."""
 
-    def __init__(self, trees: Trees) -> None:
+    def __init__(self, trees: Trees | Schema) -> None:
         super().__init__(trees)
         vocabularies = dict.fromkeys(filter(None, self.schema.column_categories))
         self.tables = {categories: CategoryTables(categories) for categories in vocabularies}
@@ -118,9 +118,9 @@ class TensorEncoder(Encoder):
             return super()._whole_numbers(name, values)
         return values if values.dtype == tf.int32 else _as_whole_numbers(name, values)
 
-    def _side_by_side(self, parts: list[Array]) -> Array:
+    def side_by_side(self, parts: list[Array]) -> Array:
         if not any(map(is_tensor, parts)):
-            return super()._side_by_side(parts)
+            return super().side_by_side(parts)
         if all(len(part.shape) == 1 for part in parts):
             return tf.transpose(tf.stack(parts))
         return tf.concat([tf.expand_dims(p, 1) if len(p.shape) == 1 else p for p in parts], 1)

@@ -11,6 +11,7 @@ from forest_var.model.calibration import Calibration
 from forest_var.served.outputs import Outputs
 from forest_var.served.prediction_table import prediction_table, table_of_batches
 from forest_var.types import Features, Values
+from tf_forest_var.data.by_columns import By
 from tf_forest_var.fitting.options import Bounds, Options
 from tf_forest_var.fitting.residuals.folds import Folds
 from tf_forest_var.graphs.datasets import Examples, features_in, labelled
@@ -117,6 +118,7 @@ class VarianceLayer(StatefulLayer):
         held_out: bool = False,
         cv: Folds | None = None,
         groups: Values | None = None,
+        by: By = None,
         predictions: Values | None = None,
         bounds: Bounds = "auto",
         quantiles: float | Sequence[float] | None = None,
@@ -125,9 +127,9 @@ class VarianceLayer(StatefulLayer):
     ) -> Self:
         """Fits prediction intervals and the predictive distribution to honest residuals.
 
-        It adds the outputs `calibrated_mean`, `calibrated_variance`, `lower` and `upper`, and
-        makes `distribution` work. A booster gets its `variance` too. Where it cannot tell which
-        residuals are honest, it says so.
+        It adds the outputs `calibrated_mean`, `calibrated_variance`, `lower`, `upper` and
+        `out_of_range`, and makes `distribution` work. A booster gets its `variance` too. Where it
+        cannot tell which residuals are honest, it says so.
 
         Args:
             x: The training set or held-out rows, as for `adapt`.
@@ -137,7 +139,10 @@ class VarianceLayer(StatefulLayer):
             cv: Refits the model on folds: their number, a scikit-learn splitter such as
                 `TimeSeriesSplit()`, or pairs of training and test row numbers.
             groups: A label for each row, such as its patient or shop. Intervals then hold for new
-                groups. `np.arange(rows)` declares repeated rows to be independent.
+                groups, and `sample` can draw their totals. `np.arange(rows)` declares repeated
+                rows to be independent.
+            by: Columns of `x` within whose values coverage must hold, by name or, in a matrix, by
+                place. Those that the model does not read become further inputs of the layer.
             predictions: Your own out-of-fold predictions for these rows, such as those of
                 `cross_val_predict`. Nothing is refitted then.
             bounds: The least and greatest value of any quantile, as `(low, high)` or None. "auto"
@@ -152,7 +157,9 @@ class VarianceLayer(StatefulLayer):
         Example:
             >>> layer.calibrate(x_train, y_train, coverage=0.8, groups=patient)
         """
-        options = Options(coverage, held_out, cv, groups, predictions, bounds, quantiles, verbose)
+        options = Options(
+            coverage, held_out, cv, groups, predictions, bounds, quantiles, verbose, by
+        )
         self.estimator.calibrate(labelled(x, y, sample_weight), options)
         return self
 

@@ -68,6 +68,7 @@ def combine(strategy: Workers, fingerprint: int, read: Callable[[], Shard]) -> S
         _exchange(strategy, {"error": str(error)})  # The others are waiting.
         raise
     sent = {"forest": fingerprint, "sketch": own.sketch, "record": own.record}
+    sent |= {} if own.extremes is None else {"extremes": own.extremes}
     messages = _exchange(strategy, sent | (vars(own.moments) if own.moments else {}))
 
     whole, seen = Shard(), set()
@@ -82,7 +83,8 @@ def combine(strategy: Workers, fingerprint: int, read: Callable[[], Shard]) -> S
             )
         if "count" in message:
             moments = Moments(message["count"], message["mean"], message["deviations"])
-            shard = Shard(moments, message["sketch"], RowRecord(*message["record"].tolist()))
+            record = RowRecord(*message["record"].tolist())
+            shard = Shard(moments, message["sketch"], record, message.get("extremes"))
             # A sketch of discrete rows can be all one hash, so the leaves must agree too.
             rows = shard.sketch.tobytes(), *(zlib.crc32(a.data) for a in vars(moments).values())
             if moments.count.any() and rows in seen:

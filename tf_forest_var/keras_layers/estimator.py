@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from forest_var import checks
 from forest_var.inputs.encoding import Encoder
 from forest_var.storage.header import Header
+from tf_forest_var.data.by_columns import ByColumns, check_by
 from tf_forest_var.data.rows import Labelled
 from tf_forest_var.fitting import adapt
 from tf_forest_var.fitting.calibrate import calibrated
@@ -41,7 +42,7 @@ class Estimator:
             model, source = self.state.model, self.state.source
             yield (
                 Context(model, source, examples.is_training_set),
-                self.state.trees.encoder_for(model),
+                self.state.trees.own_encoder(model),
                 dataclasses.replace(examples, keeps_x=bool(source and source.reads_table)),
             )
 
@@ -94,6 +95,12 @@ class Estimator:
         self.state.model.available(None)
         with self.state.lock, self._reading(examples) as (context, encoder, examples):
             model, source = context.model, context.source
+            by = ByColumns({}, ())
+            if check_by(options.by):
+                if not model.ensemble:
+                    raise ValueError(f"by={options.by!r} needs features, which LeafVariance lacks.")
+                by = ByColumns.find(options.by, examples.some_features(), model.trees.schema)
+                examples = dataclasses.replace(examples, further=by.further)
             if options.cv is None and options.groups is None and options.predictions is None:
                 # More rows than the training set has are held out, so a sample of them will do.
                 most = source.training_rows if source and not options.held_out else 0
@@ -102,4 +109,4 @@ class Estimator:
                 rows = examples.sample(encoder, model.targets, most)
             else:
                 rows = examples.in_memory(encoder, model.targets)
-            self.state.replace(calibrated(context, rows, options, examples.has_own_weights()))
+            self.state.replace(calibrated(context, rows, options, by, examples.has_own_weights()))

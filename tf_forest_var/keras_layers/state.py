@@ -41,6 +41,7 @@ class State:
         self.mirror.tracked.routing = list(self.trees.resources)
         model = dataclasses.replace(model, trees=self.trees.trees)
         self._model = outside_any_scope(lambda: self.mirror.install(model))
+        self.mirror.tracked.further = self.trees.further_tables(model)
 
     @property
     def model(self) -> FittedModel:
@@ -67,6 +68,7 @@ class State:
         with self.lock:
             try:
                 self._model = self.mirror.install(model)
+                self.mirror.tracked.further = self.trees.further_tables(model)
                 self._host = self._predictor = None
             except BaseException:  # Ctrl-C too.
                 self.mirror.install(self._model)

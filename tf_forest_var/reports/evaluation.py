@@ -5,14 +5,18 @@ import scipy.special
 import scipy.stats
 
 from forest_var import Distribution, checks
+from forest_var.inputs.columns import group_labels
+from forest_var.inputs.containers import dense_pieces
 from forest_var.model.levels import interval_levels
+from forest_var.model.noise_trees import columns_read
+from forest_var.trees.schema import Schema
 from forest_var.types import Features, Values
-from tf_forest_var.data.repeats import group_labels
 from tf_forest_var.data.rows import read_targets, read_weights
 from tf_forest_var.fitting.curves.quantile_fit import pinball_loss
 from tf_forest_var.graphs.datasets import Examples, labelled
 from tf_forest_var.keras_layers.base import VarianceLayer
 from tf_forest_var.reports import presentation
+from tf_forest_var.reports.conditional import Sample
 from tf_forest_var.reports.scores import LEVELS, Evaluation, Scored
 from tf_forest_var.util import randomness
 
@@ -88,22 +92,32 @@ def evaluate(
         groups: A label for each row. The report then has figures for each segment too.
 
     Returns:
-        A report that prints as a table, and has the methods `plot` and `plot_fan`.
+        A report that prints as a table, and has the methods `plot`, `plot_fan` and
+        `plot_segments`.
 
     Example:
         >>> report = tfv.evaluate(layer, x_test, y_test, groups=x_test["region"])
-        >>> report.coverage, report.crps, report.by_group
+        >>> report.coverage, report.crps, report.l1_ert, report.worst_segments, report.by_group
     """
     layer = presentation.check_layer(layer)
     calibration = layer.calibration
     default = calibration.coverage if calibration else 0.9
     level = default if coverage is None else checks.fraction("coverage", coverage)
-    batches = labelled(x, y, sample_weight).parts(layer.estimator.state.model.walked_trees.schema)
-    parts = [_score(layer, features, truth, weights, level) for features, truth, weights in batches]
+    outputs, parts = layer.estimator.state.host_outputs(), []
+    schema, further = outputs.engine.schema, outputs.model.further or Schema(())
+    sample = Sample.empty(columns_read(schema, further)) if outputs.model.ensemble else None
+    for features, truth, weights in labelled(x, y, sample_weight).parts(schema):
+        parts.append(_score(layer, features, truth, weights, level))
+        for piece in dense_pieces(features, schema):
+            sample = sample and sample.with_rows(outputs.encoded(piece))
     if not any(part.weight.any() for part in parts):
         raise ValueError("x has no rows with any weight.")
     rows = {name: np.concatenate([p.arrays()[name] for p in parts]) for name in parts[0].arrays()}
     labels = None if groups is None else group_labels(groups, len(rows["y"]))
     return Evaluation(
-        **rows, nominal_coverage=level, is_calibrated=bool(calibration), groups=labels
+        **rows,
+        nominal_coverage=level,
+        is_calibrated=bool(calibration),
+        groups=labels,
+        sample=sample,
     )

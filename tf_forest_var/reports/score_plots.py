@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
+import scipy.stats
 
 from tf_forest_var.reports import presentation
 
@@ -56,4 +58,26 @@ def fan(y: np.ndarray, quantiles: np.ndarray, levels: np.ndarray) -> "Figure":
     axes.scatter(places, y[shown], s=8, color="black", label="true y", zorder=3)
     axes.set(title="Prediction intervals", xlabel="rows, by predicted median", ylabel="y")
     axes.legend(loc="upper left")
+    return figure
+
+
+def segments(worst: pd.DataFrame, nominal_coverage: float) -> "Figure":
+    figure, (axes,) = presentation.figure(1)
+    figure.set_figwidth(8)
+    places, rows, coverage = np.arange(len(worst)), worst["rows"], worst["coverage"]
+    hits = (rows * coverage).to_numpy(float)
+    ends = (scipy.stats.beta.ppf(p, hits + 0.5, rows - hits + 0.5) for p in (0.025, 0.975))
+    axes.hlines(places, *(100 * end for end in ends), color="grey")
+    for is_clear, colour, label in (
+        (True, "red", "beyond chance"),
+        (False, "black", "within chance"),
+    ):
+        if (at := (worst["beyond_chance"] == is_clear).to_numpy()).any():
+            axes.scatter(100 * coverage[at], places[at], color=colour, label=label, zorder=3)
+    axes.axvline(100 * nominal_coverage, linestyle="--", linewidth=1, label="nominal")
+    labels = [f"{s.column[:30]}: {s.segment[:30]} ({s.rows:,} rows)" for s in worst.itertuples()]
+    axes.set_yticks(places, labels, parse_math=False)
+    axes.invert_yaxis()
+    axes.set(title="Worst-covered segments", xlabel="coverage, %")
+    axes.legend(loc="lower left")
     return figure

@@ -1,6 +1,8 @@
 """The result of `evaluate`."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +10,7 @@ import pandas as pd
 import scipy.stats
 
 from tf_forest_var.fitting.curves.quantile_fit import pinball_loss
-from tf_forest_var.reports import presentation, score_plots
+from tf_forest_var.reports import conditional, presentation, score_plots
 from tf_forest_var.reports.presentation import PerTarget, per_target
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 LEVELS = np.array([0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99])
 _FIFTHS, _PIT_BINS = 5, 10
+_SEGMENTS_TO_PRINT, _SEGMENTS_TO_PLOT = 3, 12
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -43,6 +46,7 @@ class Evaluation(Scored, presentation.Report):
     nominal_coverage: float
     is_calibrated: bool
     groups: np.ndarray | None
+    sample: conditional.Sample | None  # Of the features, which LeafVariance does not have.
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
         counts = self.weight > 0
@@ -106,6 +110,34 @@ class Evaluation(Scored, presentation.Report):
         """In each fifth of the predicted mean, from low to high."""
         return self._coverage_by(self.mean)
 
+    def _given_features[T](self, measure: Callable[..., T]) -> list[T]:
+        if self.sample is None:
+            raise ValueError("Coverage by feature needs features, which LeafVariance lacks.")
+        return [measure(self.sample, c, self.weight, self.nominal_coverage) for c in self.covered.T]
+
+    @functools.cached_property
+    def l1_ert(self) -> PerTarget:
+        """How far a row's own coverage lies from the nominal one, on average and at least.
+
+        A classifier is cross-validated to tell from the features which rows are covered. It is
+        about 0 if that cannot be done, and NaN for fewer than 60 rows.
+        """
+        return per_target(np.array(self._given_features(conditional.l1_ert)))
+
+    @functools.cached_property
+    def _segments(self) -> list[pd.DataFrame]:
+        return self._given_features(conditional.segments)
+
+    @property
+    def worst_segments(self) -> pd.DataFrame:
+        """The coverage in each value or fifth of each feature, with the clearest shortfall first.
+
+        Some are low by chance. `beyond_chance` marks those that are lower than that explains.
+        Several targets add a level to the index.
+        """
+        tables = dict(enumerate(self._segments))
+        return tables[0].copy() if len(tables) == 1 else pd.concat(tables, names=["target", None])
+
     @property
     def width(self) -> PerTarget:
         """Of the intervals."""
@@ -137,6 +169,7 @@ class Evaluation(Scored, presentation.Report):
             ("CRPS", self.crps),
             *((f"pinball loss at {p:.0%}", self.pinball_loss[p]) for p in (0.05, 0.5, 0.95)),
             ("coverage", self.coverage, ".1%"),
+            *([("L1-ERT", self.l1_ert, ".1%")] if self.sample else []),
             ("width", self.width),
             ("interval score", self.interval_score),
         ]
@@ -151,6 +184,17 @@ class Evaluation(Scored, presentation.Report):
         kind = "Calibrated" if self.is_calibrated else "Uncalibrated Gaussian"
         title = f"{kind} {self.nominal_coverage * 100:g}% intervals, on {len(self.y):,} rows"
         text = presentation.table(title, rows)
+        for target, table in enumerate(self._segments if self.sample else ()):
+            worst = [
+                (
+                    f"{s.column}: {s.segment}",
+                    f"{s.coverage:.1%} of {s.rows:,} rows"
+                    + ", within chance" * (not s.beyond_chance),
+                )
+                for s in table.head(_SEGMENTS_TO_PRINT).itertuples()
+            ]
+            title = "Worst-covered segments" + f", target {target}" * (targets > 1)
+            text += f"\n{presentation.table(title, worst)}" if worst else ""
         if self.groups is None:
             return text
         segments = self.by_group.to_string(float_format="{:.4g}".format, max_rows=40)
@@ -167,3 +211,9 @@ class Evaluation(Scored, presentation.Report):
         """Draws a fan chart: the 50%, 80%, 90% and 98% intervals of rows, with their true y."""
         presentation.check_target(target, self.y.shape[1])
         return score_plots.fan(self.y[:, target], self.quantiles[:, :, target], LEVELS)
+
+    def plot_segments(self, target: int = 0) -> "Figure":
+        """Draws the coverage of the worst-covered segments, with its 95% confidence interval."""
+        presentation.check_target(target, self.y.shape[1])
+        worst = self._segments[target].head(_SEGMENTS_TO_PLOT)
+        return score_plots.segments(worst, self.nominal_coverage)

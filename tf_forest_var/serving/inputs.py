@@ -34,7 +34,8 @@ def _feature_spec(feature: Feature, dtype: tf.DType) -> tf.TensorSpec:
 def layer_inputs(model: FittedModel) -> Inputs:
     schema = model.walked_trees.schema
     if model.ensemble:
-        specs = {f.name: _feature_spec(f, tf.as_dtype(schema.dtype)) for f in schema.features}
+        features = schema.features + (model.further.features if model.further else ())
+        specs = {f.name: _feature_spec(f, tf.as_dtype(schema.dtype)) for f in features}
         return Inputs(specs, dict)
     spec = tf.TensorSpec([None, schema.num_columns], tf.int32)
     return Inputs({"leaf_ids": spec}, lambda tensors: tensors["leaf_ids"])

@@ -11,7 +11,7 @@ _LEAST_WIDTHS = (0.3, 0.2, 0.15)
 
 
 def basis_for(signals: Signals, least_floor: float) -> Basis:
-    mean, spread, bias = signals
+    mean, spread, bias = signals[:3]
     floor = 0.3 * np.median(spread) + 1e-3 * np.mean(spread) + least_floor
     origin = float(np.median(mean))
     axes = np.stack([mean - origin, np.log1p(spread / floor), bias / np.sqrt(spread + floor)])

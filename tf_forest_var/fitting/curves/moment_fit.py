@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from forest_var.model import basis
+from forest_var.model import basis, noise_trees
+from forest_var.model.basis import Factors
 from forest_var.model.moments import ratio
 from forest_var.trees.target_transform import FAR
 from tf_forest_var.fitting.curves.optimise import Loss, fit_curves
@@ -14,7 +15,6 @@ _BIAS_PENALTY = 10.0
 _SLOPE_PENALTY = 4.0
 _RAMP_PENALTY = 30.0
 _CLEARLY = 4  # Standard errors.
-Factors = tuple[np.ndarray, np.ndarray]
 
 
 def _line(errors: np.ndarray, centred: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, float]:
@@ -28,21 +28,23 @@ def _line(errors: np.ndarray, centred: np.ndarray, scale: np.ndarray) -> tuple[n
 
 
 def fit_mean(evidence: Evidence, origin: float, scale: np.ndarray, row_weight: float) -> np.ndarray:
-    """Returns the offset, its slope in the mean, and the local bias's weight.
+    """Returns the offset, its slope in the mean, and the weights of the local bias and the centre.
 
     The first two are 0 unless y has clearly drifted, by a constant or in proportion.
     """
     residual, bias, centred = evidence.residual, evidence.bias, evidence.mean - origin
     has_drifted = abs(residual.mean()) > _CLEARLY * residual.std() / np.sqrt(len(residual))
-    z, design, fitted = residual / scale, np.stack([has_drifted / scale, bias / scale]), np.zeros(2)
+    centre = 0 * scale if evidence.noise is None else evidence.noise[:, noise_trees.CENTRE]
+    design = np.stack([has_drifted / scale, bias / scale, centre])
+    z, fitted = residual / scale, np.zeros(3)
     for _ in range(4):
         # Huber's weights, so that no outlier decides.
         errors = abs(z - fitted @ design)
         typical = 1.5 * np.median(errors) + 0.1 * np.mean(errors) + 1e-100
         weighted = design * (2 * typical / np.maximum(errors, 2 * typical))
-        normal = weighted @ design.T + np.diag([1e-300, _BIAS_PENALTY * typical**2])
+        normal = weighted @ design.T + np.diag([1e-300, _BIAS_PENALTY * typical**2, _BIAS_PENALTY])
         fitted = np.linalg.solve(normal, weighted @ z)
-    left = residual - fitted[1] * bias
+    left = residual - fitted[1] * bias - fitted[2] * centre * scale
     line, error = _line(left, centred, scale)
     offset = np.mean(left) * has_drifted
     # The line must also beat the constant where rows are large, which its weights hardly count.
@@ -50,22 +52,28 @@ def fit_mean(evidence: Evidence, origin: float, scale: np.ndarray, row_weight: f
     of_line = np.mean((left - line[0] - line[1] * centred) ** 2)
     is_better = of_line < min(np.mean((left - offset) ** 2), np.var(centred))
     is_sloped = is_better and abs(line[1]) * np.sqrt(row_weight) > _CLEARLY * error
-    return np.append(line if is_sloped else [offset, 0], fitted[1])
+    return np.append(line if is_sloped else [offset, 0], fitted[1:])
 
 
 def _additive_curve(factors: Factors, loss: Loss, curvature: float) -> np.ndarray:
-    """A penalised curve in u and in the mean."""
-    of_mean, (_, u, *of_u) = factors
-    units = np.array([_SLOPE_PENALTY] + [_RAMP_PENALTY] * 2 * basis.RAMPS) ** -0.5
-    features = np.vstack([u, *of_u[: basis.RAMPS], of_mean[1:]]) * units[:, None]
+    """A penalised curve in u, in the mean and in the noise trees' terms."""
+    of_mean, (_, u, *of_u), noise = factors
+    penalties = [_SLOPE_PENALTY] + [_RAMP_PENALTY] * 2 * basis.RAMPS + [_SLOPE_PENALTY] * len(noise)
+    units = np.array(penalties) ** -0.5
+    features = np.vstack([u, *of_u[: basis.RAMPS], of_mean[1:], noise]) * units[:, None]
     fitted = fit_curves(features, loss, np.zeros(1), np.full(1, curvature), np.eye(1))
-    along_u, along_mean = np.split(fitted.weights[0] * units, [1 + basis.RAMPS])
-    return basis.coefficients(np.r_[fitted.intercepts, along_u], along_mean)
+    along_u, *others = np.split(fitted.weights[0] * units, [1 + basis.RAMPS, 1 + 2 * basis.RAMPS])
+    return basis.coefficients(np.r_[fitted.intercepts, along_u], *others)
+
+
+def usual_log_variance(level: float) -> np.ndarray:
+    of_noise = 2.0 * (np.arange(noise_trees.TERMS) == noise_trees.SIZE)
+    return basis.coefficients(np.array([level, 1]), 0, of_noise)
 
 
 def fit_log_variance(factors: Factors, squares: np.ndarray, row_weight: float) -> np.ndarray:
-    """By Gaussian likelihood. The default is a variance in proportion to floor + spread."""
-    u = factors[1][1]
+    """By Gaussian likelihood. The default is in proportion to the usual scale's square."""
+    u = factors.others[1] + 2 * factors.noise[noise_trees.SIZE]
     level = np.log(np.mean(squares * np.exp(-u)))
     # Errors of exactly 0, as with a zero-inflated target, would otherwise pull without limit.
     relative = np.maximum(squares * np.exp(-u - level), 0.01)
@@ -74,7 +82,7 @@ def fit_log_variance(factors: Factors, squares: np.ndarray, row_weight: float) -
         scaled = relative * np.exp(-change.clip(-60, 60))
         return row_weight * np.sum(change + scaled) / 2, row_weight * (1 - scaled) / 2
 
-    return basis.coefficients(np.array([level, 1])) + _additive_curve(factors, loss, row_weight / 2)
+    return usual_log_variance(level) + _additive_curve(factors, loss, row_weight / 2)
 
 
 def fit_anchored_scale(

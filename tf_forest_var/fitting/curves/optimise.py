@@ -67,5 +67,6 @@ def fit_curves(
             changes += pulls @ step * feature
         return changes.T
 
-    weights = (axes @ on_axes[1:]).T
+    # Exactly 0 for a constant feature, which serving then leaves out.
+    weights = (axes @ on_axes[1:]).T * (np.ptp(features, axis=1) > 0)
     return Fitted(on_axes[0] - weights @ centre, weights, without_own_group)

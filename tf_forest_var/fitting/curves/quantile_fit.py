@@ -6,7 +6,9 @@ import scipy.stats
 from forest_var.model import basis
 from tf_forest_var.fitting.curves.optimise import fit_curves
 
-_PRIOR_VARIANCE = 1 / 30
+_PRIOR_VARIANCE = 1 / 60
+# A term of the noise trees counts as this many ramps.
+NOISE_UNITS = np.array([3, 3, 3, 1.2, 0, 0])
 
 
 def pinball_loss(gap: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -32,7 +34,7 @@ def _softly_above(
 
 
 def fit_quantiles(
-    factors: tuple[np.ndarray, np.ndarray],
+    factors: basis.Factors,
     z: np.ndarray,
     floor: np.ndarray,
     cap: np.ndarray,
@@ -40,7 +42,7 @@ def fit_quantiles(
     groups: np.ndarray,
     row_weight: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns `[levels, *basis.SHAPE]`, and `Fitted.without_own_group`.
+    """Returns `[levels, basis.WIDTH]`, and `Fitted.without_own_group`.
 
     The default is the same quantiles of z in every row. `floor` and `cap` are each row's limits
     of z. A curve beyond a limit counts as on it (Powell's censored quantile regression), which is
@@ -86,15 +88,20 @@ def fit_quantiles(
     # Ramps from −½ to ½, so that the prior favours neither end of an axis.
     centring = [np.eye(size) for size in basis.SHAPE]
     centring[0][1:, 0] = centring[1][2:, 0] = -0.5
-    of_mean, others = (c @ f for c, f in zip(centring, factors, strict=True))
+    of_mean, others = (c @ f for c, f in zip(centring, factors, strict=False))
     is_used = np.ones(basis.SHAPE, bool)
     is_used[0, 0] = is_used[1:, 1] = False  # The intercept, and products with the unbounded u.
-    features = (of_mean[:, None] * others)[is_used]
+    features = np.vstack(
+        [(of_mean[:, None] * others)[is_used], NOISE_UNITS[:, None] * factors.noise]
+    )
 
     curves = np.zeros((len(levels), *basis.SHAPE))
-    curves[:, 0, 0], curves[:, is_used], changes = fit_curves(
+    curves[:, 0, 0], weights, changes = fit_curves(
         features, loss, default, weight * density, _prior(default, scores)
     )
+    curves[:, is_used], of_noise = np.hsplit(weights, [is_used.sum()])
     curves = centring[0].T @ curves @ centring[1] * unit
     curves[:, 0, 0] += middle
-    return curves, changes(groups) * unit
+    return np.hstack([curves.reshape(len(levels), -1), of_noise * NOISE_UNITS * unit]), changes(
+        groups
+    ) * unit

@@ -5,7 +5,9 @@ import numpy as np
 from forest_var.model.support import CELLS, Support
 from forest_var.trees.target_transform import FAR, TargetTransform
 from forest_var.types import Array
-from tf_forest_var.util import randomness
+
+# The shares of the rows from which a value gets a chance of its own, and the rows that this takes.
+_COMMON_LIMIT, _COMMON_COUNT, _FEWEST_ROWS = 0.02, 0.1, 10
 
 
 def _is_common(counts: np.ndarray) -> np.ndarray:
@@ -78,24 +80,19 @@ class ScaledSupport:
             else y
         )
 
-    def is_discrete(self, z: np.ndarray) -> bool:
-        y = self._unscaled(z)
-        return bool((self.own.is_whole[0] or np.isin(y, self.own.values).all()) and np.ptp(y) > 0)
+    def masses(self, z: np.ndarray) -> np.ndarray:
+        """The values of z that are rounded to, and common. The commonest comes first."""
+        values, counts = np.unique_counts(z)
+        y, share = self._unscaled(values), counts / len(z)
+        is_cell = np.isin(y, self.own.values)
+        is_mass = (is_cell & (share >= _COMMON_LIMIT)) | (
+            (self.own.is_whole > 0) & (share >= _COMMON_COUNT)
+        )
+        is_mass &= np.minimum(counts, len(z) - counts) >= _FEWEST_ROWS
+        return values[is_mass][np.argsort(-counts[is_mass], kind="stable")]
 
     def rounded(self, z: Array) -> np.ndarray:
         return self._scaled(self.own.rounded(self.transform.inverse(z)))
-
-    def spread_out(self, z: np.ndarray) -> np.ndarray:
-        """A discrete y, each moved at random among the values that round to it."""
-        y = self._unscaled(z)
-        below = above = np.full(len(y), 0.5)
-        if np.isin(y, self.own.values).all():
-            # Halfway to the neighbours, and at each end as far outward as inward.
-            values, place = np.unique(y, return_inverse=True)
-            gaps = np.pad(np.diff(values) / 2, 1, "edge") if len(values) > 1 else np.zeros(2)
-            below, above = gaps[place], gaps[place + 1]
-        moved = self._scaled(y + randomness.generator().uniform(-below, above))
-        return np.where(abs(moved) < FAR, moved, z)
 
     def cells_of(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The least continuous value that rounds to y or more, and the greatest to y or less."""

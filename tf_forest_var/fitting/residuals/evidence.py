@@ -11,6 +11,7 @@ from forest_var.model.spread import Signals, Spread
 from tf_forest_var.data.repeats import membership
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.fitting.walker import Walker
+from tf_forest_var.util import randomness
 
 type Columns = dict[str, np.ndarray]  # Those of a `Spread`, each `[leaves, targets]`.
 ROWS_TO_FIT = 1 << 15  # Some seventy coefficients for each level gain nothing from more.
@@ -24,6 +25,13 @@ class Evidence(NamedTuple):
     spread: np.ndarray
     bias: np.ndarray
     group: np.ndarray  # Rows that must be left out together share a number.
+    row: np.ndarray  # Its place among the rows of the call.
+    noise: np.ndarray | None = None  # `[rows, TERMS]`, once there are noise trees for one target.
+
+    @classmethod
+    def of(cls, rows: Rows, signals: Signals) -> "Evidence":
+        places = np.broadcast_to(rows.places[:, None], rows.y.shape)
+        return cls(rows.y, *signals[:3], places, places)
 
     @classmethod
     def walked(
@@ -36,11 +44,11 @@ class Evidence(NamedTuple):
         signals = kind.signals(
             sums.mean.reshape(y.shape), sums.between_variance.reshape(y.shape), *pair
         )
-        return cls(y, *signals, y).in_groups(np.arange(len(y)))
+        return cls.of(rows, signals)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Evidence"]) -> "Evidence":
-        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+        return cls(*map(np.concatenate, zip(*(part[:-1] for part in parts), strict=True)))
 
     @property
     def residual(self) -> np.ndarray:
@@ -48,7 +56,9 @@ class Evidence(NamedTuple):
 
     @property
     def signals(self) -> Signals:
-        return Signals(self.mean, self.spread, self.bias)
+        return Signals(
+            self.mean, self.spread, self.bias, None if self.noise is None else self.noise.T
+        )
 
     def in_groups(self, groups: np.ndarray) -> "Evidence":
         return self._replace(group=np.broadcast_to(groups[:, None], self.y.shape))
@@ -66,8 +76,15 @@ class Evidence(NamedTuple):
             alike = max(alike, float(ratio(products / pairs, np.mean(ranks**2))))
         return rows / (1 + min(alike, 1) * pairs / rows)
 
+    @property
+    def row_weight(self) -> float:
+        return self.effective_rows() / len(self.y)
+
+    def at_most(self, rows: int) -> "Evidence":
+        return self.take(np.sort(randomness.generator().permutation(len(self.y))[:rows]))
+
     def take(self, place: np.ndarray | tuple[slice, int]) -> "Evidence":
-        return Evidence._make(field[place] for field in self)
+        return Evidence._make(None if field is None else field[place] for field in self)
 
 
 class Residuals(NamedTuple):
@@ -78,9 +95,6 @@ class Residuals(NamedTuple):
     kind: Spread
     columns: Columns
     rows: int
-    # The noise of a prediction from part of the trees, in units of √spread. 0 if it is from all.
-    resolution: float = 0.0
-    in_sample: Evidence | None = None  # The model's own errors on rows that it was trained on.
 
 
 def compact(leaf_column: np.ndarray) -> np.ndarray:

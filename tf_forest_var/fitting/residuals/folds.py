@@ -22,9 +22,9 @@ class Splitter(Protocol):
 type Folds = int | Splitter | Iterable[Fold]
 
 
-def random_folds(count: int, rows: int, groups: np.ndarray | None) -> list[Fold]:
+def fold_numbers(count: int, groups: np.ndarray) -> np.ndarray:
     """Deals out shuffled groups, so that the folds have about as many rows each."""
-    groups = np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+    groups = np.unique(groups, return_inverse=True)[1]
     sizes = np.bincount(groups)
     order = randomness.generator().permutation(len(sizes))
     fold_of_group = np.empty(len(sizes), int)
@@ -32,7 +32,11 @@ def random_folds(count: int, rows: int, groups: np.ndarray | None) -> list[Fold]
     order = order[np.argsort(-sizes[order], kind="stable")]
     turn = np.arange(len(sizes)) % (2 * count)
     fold_of_group[order] = np.minimum(turn, 2 * count - 1 - turn)
-    fold = fold_of_group[groups]
+    return fold_of_group[groups]
+
+
+def random_folds(count: int, rows: int, groups: np.ndarray | None) -> list[Fold]:
+    fold = fold_numbers(count, np.arange(rows) if groups is None else groups)
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from forest_var.model.moments import Moments, ratio
-from forest_var.model.spread import OF_LEAVES
+from forest_var.model.spread import OF_LEAVES, Signals
 from tf_forest_var.data.repeats import membership
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.fitting.bags import Bags
@@ -163,7 +163,6 @@ def residuals(engine: Walker, rows: Rows, bags: Bags, groups: np.ndarray | None)
     own = _own_influence(products(), trees_of_row, some, rows.y - centre, mean - centre)
     usual_share = ratio(np.sum(own * residual[some], axis=0), np.sum(residual[some] ** 2, axis=0))
     local_bias += np.concatenate([own, usual_share * residual[chosen[len(some) :]]])
-    group = np.tile((chosen if groups is None else groups[chosen])[:, None], targets)
-    evidence = Evidence(rows.y[chosen], mean[chosen], spread[chosen], local_bias, group)
-    columns, resolution = {"bias": bias, "noise": noise}, max(trees_of_row.mean(), 1) ** -0.5
-    return Residuals(evidence, None, OF_LEAVES, columns, len(usable), resolution)
+    evidence = Evidence.of(rows[chosen], Signals(mean[chosen], spread[chosen], local_bias))
+    evidence = evidence if groups is None else evidence.in_groups(groups[chosen])
+    return Residuals(evidence, None, OF_LEAVES, {"bias": bias, "noise": noise}, len(usable))

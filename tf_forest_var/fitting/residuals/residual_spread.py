@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from forest_var.model.spread import OF_RESIDUALS
+from forest_var.model.spread import OF_RESIDUALS, Signals
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.fitting.residuals.evidence import Columns, Evidence, Residuals, compact
 from tf_forest_var.fitting.residuals.folds import DEFAULT_FOLDS, random_folds
@@ -51,6 +51,6 @@ def residuals(
         columns = _table(model, rows[others], sizes[others])
         none = np.zeros((len(columns["weight"]), 2 * sizes.shape[1]))
         spread[test] = Evidence.walked(model, rows[test], OF_RESIDUALS, none, columns).spread
-    evidence = Evidence(rows.y, predictions, spread, 0 * spread, rows.y).in_groups(groups)
+    evidence = Evidence.of(rows, Signals(predictions, spread, 0 * spread)).in_groups(groups)
     # No row above saw itself, so nothing shows how far a leaf's only row can be believed.
     return Residuals(evidence, None, OF_RESIDUALS, _table(engine, rows, sizes, unseen=1), len(rows))

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from forest_var.model.noise_trees import NoiseTrees
 from forest_var.model.second_trees import SecondTrees
 from forest_var.trees.ensemble import Ensemble
 from forest_var.trees.packed_forest import PackedForest
@@ -21,6 +22,7 @@ class PortableEngine(Engine):
         self.resources: list[tf.Module] = [self._steps] if self._steps else []
         self._first = self._new_walker(ensemble.packed)
         self._second: PortableWalker | None = None
+        self._of_noise: PortableEngine | None = None
 
     def _stepped(self, x: tf.Tensor) -> tf.Tensor:
         return unless_refused(self.ensemble, self._steps(x)) if self._steps else x
@@ -32,6 +34,12 @@ class PortableEngine(Engine):
 
     def table_rows(self, x: tf.Tensor) -> tf.Tensor:
         return self._first.table_rows(self._stepped(x))
+
+    def of_noise_trees(self, noise: NoiseTrees) -> Engine:
+        if not self._of_noise:
+            self._of_noise = PortableEngine(noise.ensemble(self.schema))
+            self.resources += self._of_noise.resources
+        return self._of_noise
 
     def second_table_rows(self, x: tf.Tensor, second: SecondTrees) -> tf.Tensor:
         self._second = self._second or self._new_walker(PackedForest(second.words))

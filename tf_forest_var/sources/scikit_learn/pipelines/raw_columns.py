@@ -115,9 +115,9 @@ class RawColumns:
                 Feature(name, None, () if words is None else (vocabulary(name, words),))
             )
         schema = Schema(tuple(features), has_order=len(features) == len(self._names))
-        self.schema = dataclasses.replace(
-            Schema.of_matrix(len(features)) if is_matrix else schema, dtype="float64"
-        )
+        schema = Schema.of_matrix(len(features)) if is_matrix else schema
+        ignored = tuple(sorted({*self._read} - {f.column for _, f in needs}))
+        self.schema = dataclasses.replace(schema, dtype="float64", ignored=ignored)
 
     def _by_code(self, function: Function) -> np.ndarray:
         other = function.other if isinstance(function, Lookup) else function.values[0]

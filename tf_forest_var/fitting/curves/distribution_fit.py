@@ -1,0 +1,102 @@
+"""Fits one target's quantile curves, moves them to their conformal ranks, and adds the rest."""
+
+import numpy as np
+import scipy.special
+
+from forest_var.model import basis
+from forest_var.model.curves import Curves
+from forest_var.model.levels import QuantileFunction, coordinate
+from forest_var.model.noise_trees import BY_LOWER
+from tf_forest_var.fitting.curves.correlation import group_correlation
+from tf_forest_var.fitting.curves.level_grid import Levels
+from tf_forest_var.fitting.curves.mass_fit import fit_masses
+from tf_forest_var.fitting.curves.quantile_fit import fit_quantiles, pinball_loss
+from tf_forest_var.fitting.curves.ranks import Ranks
+from tf_forest_var.fitting.curves.scaled_support import ScaledSupport
+from tf_forest_var.fitting.curves.target_fit import TargetFit
+from tf_forest_var.fitting.noise.inputs import Inputs
+from tf_forest_var.fitting.noise.small_trees import Tree
+from tf_forest_var.fitting.residuals.evidence import Evidence
+
+_ROWS_TO_CHOOSE_ON = 1 << 13
+_LEVELS_TO_CHOOSE_ON = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+
+
+def _quantiles(
+    form: Curves, support: ScaledSupport, evidence: Evidence, levels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """As from `fit_quantiles`."""
+    frame, factors = form.frame(evidence.signals), form.basis.plain_factors(evidence.signals)
+    with np.errstate(over="ignore"):
+        z, floor, cap = (
+            (v - frame.location) / frame.scale for v in (evidence.y, support.low, support.high)
+        )
+    return fit_quantiles(factors, z, floor, cap, levels, evidence.group, evidence.row_weight)
+
+
+def _worst_miscalibration(gap: np.ndarray, mean: np.ndarray) -> float:
+    """How far beyond chance any level is from its share of y, in any fifth of the mean."""
+    worst, levels = 0.0, _LEVELS_TO_CHOOSE_ON
+    for part in filter(np.size, np.array_split(gap[:, np.argsort(mean)], 5, axis=1)):
+        errors = np.maximum(np.mean(part < 0, axis=1) - levels, levels - np.mean(part <= 0, axis=1))
+        worst = max(worst, errors.max() - 2 / np.sqrt(part.shape[1]))
+    return worst
+
+
+def _better_form(fit: TargetFit) -> Curves:
+    evidence, levels = fit.evidence.at_most(_ROWS_TO_CHOOSE_ON), _LEVELS_TO_CHOOSE_ON
+
+    def loss(form: Curves) -> float:
+        fitted, without_own_group = _quantiles(form, fit.support, evidence, levels)
+        ranks = Ranks.of(form, fitted, fit.support, evidence, without_own_group)
+        gap = evidence.y - fit.support.rounded(ranks.curves)
+        # Where y spans many magnitudes, the loss hardly sees how the small rows fare.
+        penalty = 1 + _worst_miscalibration(gap, evidence.mean) / 2
+        return np.mean(pinball_loss(gap, levels[:, None])) * penalty
+
+    return min(fit.forms, key=loss)
+
+
+def _function(ranks: Ranks, levels: Levels) -> QuantileFunction:
+    ends = np.sort(ranks.curves[levels.ends], axis=0)
+    return QuantileFunction.through(levels.served, ranks.curves, np.array(levels.coverage), ends)
+
+
+def fit_distribution(
+    fit: TargetFit, levels: Levels, inputs: Inputs | None, has_groups: bool
+) -> tuple[Curves, list[Tree]]:
+    """Also returns a tree for each column of `by`.
+
+    Without rows to rank, the fitted rows serve, each against curves that it had no part in.
+    """
+    form, support, evidence, ends = _better_form(fit), fit.support, fit.evidence, levels.ends
+    knots, wanted = coordinate(levels.grid), coordinate(levels.served)
+    blend = np.stack([np.interp(wanted, knots, one) for one in np.eye(len(knots))], axis=1)
+    of_levels, changes = (blend @ part for part in _quantiles(form, support, evidence, levels.grid))
+
+    parts = [Ranks.of(form, of_levels, support, evidence, changes)]
+    parts += [Ranks.of(form, of_levels, support, fit.to_rank)] if fit.to_rank else []
+    shifts = parts[-1].shifts(levels.served)
+    parts, trees = [part.shifted(shifts) for part in parts], []
+    # An interval is closed, so each curve moves outward by more than any rounding error.
+    margin = (
+        1e-10 * (abs(of_levels).sum(axis=1) + abs(shifts)) + fit.rounding / parts[0].scale.min()
+    )
+    of_levels[:, 0] += shifts + np.sign(levels.served - 0.5) * margin
+    if inputs and inputs.by:
+        ranks = parts[-1]._replace(curves=parts[-1].curves[ends])
+        trees = ranks.trees_of_segments(levels.served[ends], inputs)
+        scores = scipy.special.ndtri(levels.served)
+        upper = np.interp(scores, scores[ends], [0, 1])
+        of_levels[:, basis.SIZE + BY_LOWER :] = np.c_[1 - upper, upper]
+    of_levels = basis.served(of_levels)
+    curves = form._replace(main=np.vstack([form.main[:2], of_levels[ends]]), of_levels=of_levels)
+
+    if len(support.masses(evidence.y)):
+        factors, function = form.basis.plain_factors(evidence.signals), _function(parts[0], levels)
+        curves = curves._replace(masses=fit_masses(support, evidence, factors, function))
+    if has_groups:
+        below, at_most = np.concatenate([_function(p, levels).cdf(p.cells.T) for p in parts]).T
+        groups = np.concatenate([part.evidence.group for part in parts])
+        curves = curves._replace(correlation=np.array([group_correlation(below, at_most, groups)]))
+    return curves, trees

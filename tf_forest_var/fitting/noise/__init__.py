@@ -1,0 +1,1 @@
+"""What `calibrate` fits on the features themselves: noise trees, segments and limits."""

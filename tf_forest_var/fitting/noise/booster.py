@@ -1,0 +1,203 @@
+"""Boosts a few shallow trees with several values in each leaf, and cross-fits them.
+
+A split moves each value by its Newton step times z² / (z² + 30), with z that step in standard
+errors. So a clear effect takes one tree, and chance hardly counts. The histograms come from the
+op for leaf moments.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from forest_var.trees.schema import Schema
+from tf_forest_var.fitting.noise.bins import BINS, Bins, binned, bins_of
+from tf_forest_var.fitting.noise.small_trees import Split, Tree
+from tf_forest_var.wrappers.moments import moments_by_leaf
+
+# These three bound the time that the trees add to each served row.
+_MOST_TREES, _DEPTH, _MOST_COLUMNS = 20, 3, 24
+_DOUBT = 30.0
+_LEAST_ROWS = 15  # In a leaf. Each leaf also counts as having that many more, without any error.
+_PATIENCE = 3
+_CELLS_TO_SCREEN = 1 << 21
+
+
+class Objective(Protocol):
+    def on(self, rows: np.ndarray) -> "Objective":
+        """The same for some of the rows."""
+
+    def steps(self, scores: np.ndarray) -> np.ndarray:
+        """`[rows, values]`: each row's own Newton step from these sums of the trees."""
+
+    def losses(self, scores: np.ndarray) -> np.ndarray: ...
+
+    def settled(self, steps: np.ndarray) -> np.ndarray:
+        """The values of leaves, from their rows' mean steps."""
+
+
+class _Gains(NamedTuple):
+    """Of each possible split, as `[columns, nodes, BINS]` arrays."""
+
+    gain: np.ndarray
+    rows: np.ndarray  # On its first side: up to this bin, or in it for categories.
+    sums: np.ndarray  # Of their steps, on a last axis.
+
+    @classmethod
+    def of(
+        cls, ids: np.ndarray, nodes: int, steps: np.ndarray, is_category: np.ndarray
+    ) -> "_Gains":
+        """`steps` have unit variance, and `ids` number the bins through all nodes."""
+        moments = moments_by_leaf(ids, np.full(ids.shape[1], nodes * BINS), steps)
+        count = moments.count.reshape(-1, nodes, BINS)
+        own = moments.mean.reshape(*count.shape, -1) * count[..., None]
+        rows, sums = count.cumsum(axis=2), own.cumsum(axis=2)
+        total, of_all = rows[:1, :, -1:].copy(), sums[:1, :, -1:].copy()
+        rows[is_category], sums[is_category] = count[is_category], own[is_category]
+        sums -= rows[..., None] * (of_all / np.maximum(total, 1)[..., None])
+        others = total - rows
+        gain = np.einsum("cnbv,cnbv->cnb", sums, sums) * total / np.maximum(rows * others, 1)
+        gain[np.minimum(rows, others) < _LEAST_ROWS] = 0
+        gain[is_category, :, 0] = 0
+        return cls(gain, np.stack([rows, others], axis=-1), sums)
+
+
+def _standardised(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    deviation = np.sqrt(np.einsum("rv,rv->v", steps, steps) / len(steps)) + 1e-9
+    return steps / deviation, deviation
+
+
+class _Model:
+    """One that is trained on some rows, and tested on the others."""
+
+    def __init__(
+        self,
+        cells: np.ndarray,
+        bins: Sequence[Bins],
+        objective: Objective,
+        is_test: np.ndarray,
+        width: int,
+    ) -> None:
+        train, self.test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
+        self._cells, self._bins, self._split = cells[np.r_[train, self.test]], bins, len(train)
+        self._objective, self._scores = objective.on(train), np.zeros((len(cells), width))
+        self._is_category = np.array([each.categories > 0 for each in bins])
+        self._row_starts = np.arange(len(cells)) * len(bins)
+        self.trees: list[Tree] = []
+
+    def grow(self) -> np.ndarray:
+        """Adds a tree, and returns the scores of the test rows."""
+        end, node, levels = self._split, np.zeros(len(self._cells), np.int32), []
+        steps, unit = _standardised(self._objective.steps(self._scores[:end]))
+        values = steps.mean(axis=0)[None]
+        for depth in range(_DEPTH):
+            nodes, first_bins = np.arange(1 << depth), node * BINS
+            ids = self._cells[:end] + first_bins[:end, None]
+            gains = _Gains.of(ids, len(nodes), steps, self._is_category)
+            column, cut = divmod(
+                gains.gain.swapaxes(0, 1).reshape(len(nodes), -1).argmax(axis=1), BINS
+            )
+            gain, rows, sums = (part[column, nodes, cut] for part in gains)
+            sums, is_category = sums * (gain[:, None] > 0), self._is_category[column][:, None]
+            squares = sums**2 * (1 / np.maximum(rows, 1)).sum(axis=1)[:, None]
+            moves = (sums * squares / (squares + _DOUBT))[:, None] * (
+                [1, -1] / (rows + _LEAST_ROWS)
+            )[..., None]
+            values = (values[:, None] + moves).reshape(2 * len(nodes), -1)
+            every = np.arange(BINS)
+            is_second = np.where(is_category, every != cut[:, None], every > cut[:, None]) & (
+                gain[:, None] > 0
+            )
+            children = (2 * nodes[:, None] + is_second).astype(np.int32)
+            node = children.take(
+                first_bins + self._cells.take(self._row_starts + column.take(node))
+            )
+            levels.append((column, cut, gain))
+        values = self._objective.settled(values * unit)
+        self._scores += values.take(node, axis=0)
+        self.trees.append(self._tree(levels, values, 0))
+        return self._scores[end:]
+
+    def _tree(self, levels: list[tuple], values: np.ndarray, node: int) -> Tree:
+        if not levels:
+            return values[node]
+        column, cut, gain = (part[node] for part in levels[0])
+        first, bins = self._tree(levels[1:], values, 2 * node), self._bins[column]
+        if not gain:
+            return first
+        sides = first, self._tree(levels[1:], values, 2 * node + 1)
+        return Split(bins.column, bins.test(cut), *sides[:: -1 if bins.categories else 1])
+
+
+def _screened(
+    x: np.ndarray, bins: list[Bins], steps: np.ndarray, fold: np.ndarray
+) -> Callable[[int], list[int]]:
+    """Gives the most promising columns of a wide x, judged without one fold."""
+    if len(bins) <= _MOST_COLUMNS:
+        return lambda _: list(range(len(bins)))
+    some = slice(None, None, 1 + len(x) // max(_CELLS_TO_SCREEN // len(bins), 1024))
+    cells, is_category = binned(x[some], bins), np.array([each.categories > 0 for each in bins])
+
+    def without(number: int) -> list[int]:
+        kept = fold[some] != number
+        gains = _Gains.of(cells[kept], 1, _standardised(steps[some][kept])[0], is_category)
+        return np.argsort(-gains.gain.max(axis=(1, 2)))[:_MOST_COLUMNS].tolist()
+
+    return without
+
+
+def _models(
+    x: np.ndarray, schema: Schema, objective: Objective, fold: np.ndarray, width: int
+) -> dict[int, _Model]:
+    """By the fold that each is tested on. That of −1 is trained on all rows."""
+    columns = np.setdiff1d(range(schema.num_columns), schema.ignored).tolist()
+    if len(x) < 4 * _LEAST_ROWS or len(numbers := np.unique(fold)) < 2 or not columns:
+        return {}
+    bins = bins_of(x, schema, columns)
+    choose = _screened(x, bins, objective.steps(np.zeros((len(x), width))), fold)
+    chosen = {number: choose(number) for number in (*numbers, -1)}
+    used, models = np.unique([*chosen.values()]), {}
+    cells = binned(x, [bins[at] for at in used])
+    for number, own in chosen.items():
+        its_cells, its_bins = cells.take(used.searchsorted(own), axis=1), [bins[at] for at in own]
+        models[number] = _Model(its_cells, its_bins, objective, fold == number, width)
+    return models
+
+
+def _rounds(models: dict[int, _Model], rows: int, width: int) -> Iterator[np.ndarray]:
+    tested = [model for number, model in models.items() if number >= 0]
+    for _ in range(_MOST_TREES if tested else 0):
+        scores = np.empty((rows, width))
+        for model in tested:
+            scores[model.test] = model.grow()
+        yield scores
+
+
+def cross_fitted(
+    x: np.ndarray, schema: Schema, objective: Objective, fold: np.ndarray, width: int
+) -> Iterator[np.ndarray]:
+    """After each tree, every row's `[rows, width]` scores from trees that did not see its fold."""
+    return _rounds(_models(x, schema, objective, fold, width), len(x), width)
+
+
+class Boosted(NamedTuple):
+    trees: list[Tree]
+    scores: np.ndarray  # Those of `cross_fitted`.
+
+
+def boosted(
+    x: np.ndarray, schema: Schema, objective: Objective, fold: np.ndarray, width: int
+) -> Boosted:
+    """Stops where the folds' loss is least, and gives no trees unless that beats chance."""
+    models, best = _models(x, schema, objective, fold, width), np.zeros((len(x), width))
+    count, least = 0, (without := objective.losses(best))
+    for trees, scores in enumerate(_rounds(models, len(x), width), start=1):
+        if (losses := objective.losses(scores)).mean() < least.mean():
+            count, least, best = trees, losses, scores
+        elif trees - count >= _PATIENCE:
+            break
+    if (gains := without - least).mean() <= gains.std() / np.sqrt(len(x)):
+        return Boosted([], 0 * best)
+    for _ in range(count):
+        models[-1].grow()
+    return Boosted(models[-1].trees, best)
