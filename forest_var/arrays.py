@@ -27,7 +27,7 @@ class Namespace:
 
     def count_at_most(self, rising: Array, values: Array) -> Array:
         """For each row's values, how many of that row of `rising` are no greater."""
-        return np.sum(rising.T[:, :, None] <= values, axis=0)
+        return np.sum(np.transpose(rising)[:, :, None] <= values, axis=0)
 
     def take_by_row(self, table: Array, places: Array) -> Array:
         """For each row's places, the values there in that row of `table`."""

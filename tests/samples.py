@@ -136,6 +136,14 @@ def coverage(layer, x, y):
     return np.mean((np.asarray(out["lower"], float) <= y) & (y <= np.asarray(out["upper"], float)))
 
 
+def covered_by(layer, x, y, segments):
+    """The coverage in each segment."""
+    out, y = layer.predict(x).reset_index(), np.asarray(y)
+    return (
+        ((out["lower"] <= y) & (y <= out["upper"])).groupby(np.asarray(segments)).mean().to_numpy()
+    )
+
+
 def smooth(rows, seed=0):
     rng = np.random.default_rng(seed)
     x = rng.random((rows, 5))

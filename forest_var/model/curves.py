@@ -1,11 +1,11 @@
 """The served part of one target's calibration.
 
 calibrated mean = mean + offset + slope · (mean − origin) + bias_weight · bias
-                  + centre_weight · centre · √(spread + floor)
+                  + (noise_weights · noise terms) · √(spread + floor)
 quantile = location + scale · curve of that level, rounded to the target's support
 
 The location is the calibrated mean, and the scale √(spread + floor) · exp(size), where
-centre and size are terms of the noise trees. For very heavy tails, where
+size is a term of the noise trees. For very heavy tails, where
 both follow single outliers, the location is a constant anchor, and the scale y's typical distance
 from it.
 """
@@ -20,7 +20,7 @@ import numpy as np
 from forest_var.arrays import namespace_of
 from forest_var.model.basis import WIDTH, Basis, products, values_of
 from forest_var.model.masses import Masses
-from forest_var.model.noise_trees import CENTRE
+from forest_var.model.noise_trees import TERMS
 from forest_var.model.smearing import Smearing
 from forest_var.model.spread import OF_LEAVES, OF_RESIDUALS, Signals
 from forest_var.model.support import Support
@@ -52,7 +52,7 @@ class Curves(NamedTuple):
     offset: Annotated[Array, 1]
     slope: Annotated[Array, 1]
     bias_weight: Annotated[Array, 1]
-    centre_weight: Annotated[Array, 1]
+    noise_weights: Annotated[Array, 1, TERMS]
     correlation: Annotated[Array, 1]  # Of the normal scores within a group, or `UNMEASURED`.
     follows_mean: Annotated[Array, 1]  # 1 if the location is the calibrated mean, 0 if `anchor`.
     anchor: Annotated[Array, 1]
@@ -91,7 +91,7 @@ class Curves(NamedTuple):
         drift = self.offset + self.slope * (signals.mean - self.basis.origin)
         if noise is not None:
             deviation = xp.sqrt(signals.spread + self.basis.floor)
-            drift = drift + self.centre_weight * noise[CENTRE] * deviation
+            drift = drift + xp.matmul(self.noise_weights, noise)[0] * deviation
         mean = signals.mean + (drift + self.bias_weight * signals.bias)
         location = xp.where(self.follows_mean > 0, mean, self.anchor)
         scale = scale * (1 + self.growth * xp.maximum(signals.mean - self.anchor, 0.0))

@@ -15,6 +15,7 @@ from forest_var.walk.host import HostEngine, RecordingEngine
 from forest_var.walk.recording import Recorded
 
 _NEED_EACH_LEAF = {*TWO_TREE_KEYS, "sampling_variance"}
+_FEW_LEVELS = 32  # With point masses, each level takes hundreds of instructions.
 
 
 class HostOutputs(Outputs):
@@ -30,8 +31,9 @@ class HostOutputs(Outputs):
         engine, shapes = self.engine, [self.model.output_shapes[key] for key in keys]
         if not isinstance(engine, HostEngine) or _NEED_EACH_LEAF & {*keys} or dtype.itemsize < 4:
             return None
-        if "quantiles" in keys and any(curves.masses.used for curves in self.calibration.curves):
-            return None  # Each row then has levels of its own.
+        is_long = "quantiles" in keys and len(self.calibration.record.quantiles) > _FEW_LEVELS
+        if is_long and any(curves.masses.used for curves in self.calibration.curves):
+            return None
         recorder, further = RecordingEngine(engine), self.model.further
         added = further.num_columns if further else 0
         row = Recorded.of_row("feature", engine.schema.num_columns + added)

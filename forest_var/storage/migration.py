@@ -93,7 +93,7 @@ def _curves_of_2(flat: np.ndarray) -> np.ndarray:
     same, (of_residuals, offset, bias_weight), form, curves = np.split(
         flat, _BEFORE_POLE + np.array([0, 3, 6])
     )
-    numbers = [of_residuals, offset, 0, bias_weight, 0, UNMEASURED, *form]
+    numbers = [of_residuals, offset, 0, bias_weight, *np.zeros(TERMS), UNMEASURED, *form]
     padded = np.pad(curves.reshape(-1, basis.SIZE), [(0, 0), (0, TERMS)])
     return np.concatenate([same, [UNLIMITED], *Masses.none(), numbers, padded], axis=None)
 
@@ -118,7 +118,7 @@ def _curves_of_1(flat: np.ndarray) -> np.ndarray:
         offset=np.zeros(1),
         slope=np.zeros(1),
         bias_weight=np.ones(1),
-        centre_weight=np.zeros(1),
+        noise_weights=np.zeros((1, TERMS)),
         correlation=np.array([UNMEASURED]),
         follows_mean=np.ones(1),
         anchor=np.zeros(1),

@@ -66,9 +66,10 @@ def _sort(values: Array) -> Array:
     return np.stack(columns, axis=-1)
 
 
-def _searchsorted(edges: np.ndarray, values: Array) -> Array:
+def _searchsorted(edges: np.ndarray, values: Array, side: str = "left") -> Array:
     counts = zip(*np.unique_counts(edges), strict=True)
-    return sum((count * (edge < values) for edge, count in counts), np.zeros(1))
+    is_before = np.less if side == "left" else np.less_equal
+    return sum((count * is_before(edge, values) for edge, count in counts), np.zeros(1))
 
 
 # NumPy's functions that no single instruction does. Those that only move cells need no entry.
@@ -77,6 +78,8 @@ _COMPOSED: dict[Callable, Callable] = {
     np.square: lambda a: a * a,
     np.greater: lambda a, b: np.less(b, a),
     np.greater_equal: lambda a, b: np.less_equal(b, a),
+    np.equal: lambda a, b: (a <= b) * (b <= a),
+    np.sign: lambda a: (a > 0) - (a < 0),
     np.clip: lambda a, low, high: np.minimum(np.maximum(a, low), high),
     np.where: functools.partial(_each, "where"),
     np.sum: lambda a, axis: sum(np.unstack(a, axis=axis)),
@@ -125,10 +128,16 @@ class _Recording(Namespace):
         """NumPy's own does not let the places take over."""
         if not isinstance(places, Recorded):
             return np.take(table, places, axis)
-        changes = 1 + np.flatnonzero(np.diff(table))
+        if isinstance(table, Recorded):
+            changes, places = range(1, table.shape[0]), places[:, None]
+        else:
+            changes = 1 + np.flatnonzero(np.diff(table))
         return functools.reduce(
             lambda v, at: np.where(places < at, v, table[at]), changes, table[0]
         )
+
+    def take_by_row(self, table: Array, places: Array) -> Array:
+        return np.transpose(self.take(np.transpose(table), places[0], axis=0))
 
 
 namespace_of.register(Recorded, lambda _: _Recording())

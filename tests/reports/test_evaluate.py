@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import samples
 import scipy.stats
@@ -83,3 +84,32 @@ def test_groups_get_the_figures_of_their_own_rows(unit_gaussian):
     assert report.by_group["coverage"].to_dict() == {"north": 1, "süd": 0}
     assert report.by_group["crps"]["süd"] == tfv.evaluate(unit_gaussian, ids[1:3], y[1:3]).crps
     assert "süd" in str(report)
+
+
+def test_l1_ert_and_the_worst_segments_find_where_coverage_fails(monkeypatch):
+    def draw(rows, seed, factor):
+        x, rng = samples.table(rows, seed)[0], np.random.default_rng([seed, 1])
+        return x, 3 * x["size"] + rng.normal(size=rows) * np.where(x["colour"] == "青", factor, 1)
+
+    train = draw(3000, 0, 1)
+    model = samples.ydf_learner(num_trees=20).train(samples.with_label(*train))
+    layer = samples.calibrated(model, train)
+    fair, (x, y) = tfv.evaluate(layer, *draw(8000, 1, 1)), draw(8000, 2, 3)
+    report = tfv.evaluate(layer, x, y)
+    shares = pd.Series(report.covered[:, 0]).groupby(x["colour"]).transform("mean")
+    assert report.l1_ert == pytest.approx(abs(shares - 0.9).mean(), abs=0.015)
+    assert abs(fair.l1_ert) < 0.02
+    worst, is_blue = report.worst_segments.iloc[0], x["colour"] == "青"
+    assert tuple(worst) == ("colour", "青", is_blue.sum(), shares[is_blue].iloc[0], True)
+    assert "L1-ERT" in str(report) and "colour: 青" in str(report)
+    ages = report.worst_segments.query("column == 'age'").set_index("segment")["rows"]
+    assert ages["missing"] == x["age"].isna().sum() and ages.sum() == len(x) and len(ages) == 6
+    assert report.plot_segments().axes[0].get_yticklabels()[0].get_text().startswith("colour: 青")
+
+    monkeypatch.setattr("tf_forest_var.reports.conditional._MOST_ROWS", 3000)
+    monkeypatch.setattr(
+        "tf_forest_var.reports.evaluation.dense_pieces",
+        lambda x, _: (x[a : a + 777] for a in range(0, 8000, 777)),
+    )
+    sampled = tfv.evaluate(layer, x, y).worst_segments.iloc[0]
+    assert sampled["coverage"] == pytest.approx(report.covered[::4][is_blue[::4]].mean())

@@ -54,6 +54,7 @@ def test_the_training_set_is_cross_validated_by_default(capsys):
         "variance",
         "calibrated_mean",
         "calibrated_variance",
+        "out_of_range",
         "lower",
         "upper",
     }
@@ -285,7 +286,7 @@ def test_a_calibrated_booster_is_the_same_through_files_threads_and_exports(flav
     expected = layer(new)
     tensors = {
         "sold_at": tf.constant(new["sold at"]),
-        "colour": tf.constant(list(new["colour"].astype(object).fillna("unseen"))),
+        "colour": tf.constant(list(new["colour"].astype(object).fillna(""))),
         **{name: tf.constant(np.array(new[name])) for name in ("size", "age", "town")},
     }
     inputs = {name: keras.Input((), dtype=t.dtype.name, name=name) for name, t in tensors.items()}

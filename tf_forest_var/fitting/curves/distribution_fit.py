@@ -6,16 +6,17 @@ import scipy.special
 from forest_var.model import basis
 from forest_var.model.curves import Curves
 from forest_var.model.levels import QuantileFunction, coordinate
-from forest_var.model.noise_trees import BY_LOWER
+from forest_var.model.noise_trees import BY_LOWER, WIDTH
 from tf_forest_var.fitting.curves.correlation import group_correlation
-from tf_forest_var.fitting.curves.level_grid import Levels
+from tf_forest_var.fitting.curves.level_grid import Levels, rows_for_coverage
 from tf_forest_var.fitting.curves.mass_fit import fit_masses
 from tf_forest_var.fitting.curves.quantile_fit import fit_quantiles, pinball_loss
 from tf_forest_var.fitting.curves.ranks import Ranks
 from tf_forest_var.fitting.curves.scaled_support import ScaledSupport
 from tf_forest_var.fitting.curves.target_fit import TargetFit
 from tf_forest_var.fitting.noise.inputs import Inputs
-from tf_forest_var.fitting.noise.small_trees import Tree
+from tf_forest_var.fitting.noise.segments import Members
+from tf_forest_var.fitting.noise.small_trees import Tree, sums
 from tf_forest_var.fitting.residuals.evidence import Evidence
 
 _ROWS_TO_CHOOSE_ON = 1 << 13
@@ -62,6 +63,16 @@ def _function(ranks: Ranks, levels: Levels) -> QuantileFunction:
     return QuantileFunction.through(levels.served, ranks.curves, np.array(levels.coverage), ends)
 
 
+def _like_served(fit: TargetFit, inputs: Inputs, columns: list[Members]) -> Evidence:
+    """A segment's shift must suit the served noise trees, and not those of the folds."""
+    noise = np.array(fit.evidence.noise)
+    served = sums(fit.noise_trees, inputs.schema, inputs.at(fit.evidence.row))
+    for _, members in columns:
+        for rows in members.values():
+            noise[rows, :WIDTH] += np.mean(served[rows] - noise[rows, :WIDTH], axis=0)
+    return fit.evidence._replace(noise=noise)
+
+
 def fit_distribution(
     fit: TargetFit, levels: Levels, inputs: Inputs | None, has_groups: bool
 ) -> tuple[Curves, list[Tree]]:
@@ -78,17 +89,22 @@ def fit_distribution(
     parts += [Ranks.of(form, of_levels, support, fit.to_rank)] if fit.to_rank else []
     shifts = parts[-1].shifts(levels.served)
     parts, trees = [part.shifted(shifts) for part in parts], []
+    if inputs and inputs.by:
+        ranks = parts[-1]
+        columns = inputs.segments(ranks.evidence.row, rows_for_coverage(levels.coverage))
+        if fit.noise_trees and not fit.to_rank:
+            aligned = _like_served(fit, inputs, columns)
+            ranks = Ranks.of(form, of_levels, support, aligned, changes).shifted(shifts)
+        at_ends = ranks._replace(curves=ranks.curves[ends])
+        trees = at_ends.trees_of_segments(levels.served[ends], columns)
+        scores = scipy.special.ndtri(levels.served)
+        upper = np.interp(scores, scores[ends], [0, 1])
+        of_levels[:, basis.SIZE + BY_LOWER :] = np.c_[1 - upper, upper]
     # An interval is closed, so each curve moves outward by more than any rounding error.
     margin = (
         1e-10 * (abs(of_levels).sum(axis=1) + abs(shifts)) + fit.rounding / parts[0].scale.min()
     )
     of_levels[:, 0] += shifts + np.sign(levels.served - 0.5) * margin
-    if inputs and inputs.by:
-        ranks = parts[-1]._replace(curves=parts[-1].curves[ends])
-        trees = ranks.trees_of_segments(levels.served[ends], inputs)
-        scores = scipy.special.ndtri(levels.served)
-        upper = np.interp(scores, scores[ends], [0, 1])
-        of_levels[:, basis.SIZE + BY_LOWER :] = np.c_[1 - upper, upper]
     of_levels = basis.served(of_levels)
     curves = form._replace(main=np.vstack([form.main[:2], of_levels[ends]]), of_levels=of_levels)
 

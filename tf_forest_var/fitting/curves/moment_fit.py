@@ -28,23 +28,24 @@ def _line(errors: np.ndarray, centred: np.ndarray, scale: np.ndarray) -> tuple[n
 
 
 def fit_mean(evidence: Evidence, origin: float, scale: np.ndarray, row_weight: float) -> np.ndarray:
-    """Returns the offset, its slope in the mean, and the weights of the local bias and the centre.
+    """Returns the offset, its slope in the mean, and the weights of the local bias and the terms.
 
     The first two are 0 unless y has clearly drifted, by a constant or in proportion.
     """
     residual, bias, centred = evidence.residual, evidence.bias, evidence.mean - origin
     has_drifted = abs(residual.mean()) > _CLEARLY * residual.std() / np.sqrt(len(residual))
-    centre = 0 * scale if evidence.noise is None else evidence.noise[:, noise_trees.CENTRE]
-    design = np.stack([has_drifted / scale, bias / scale, centre])
-    z, fitted = residual / scale, np.zeros(3)
+    design = np.vstack([has_drifted / scale, bias / scale, terms := evidence.terms])
+    z, fitted = residual / scale, np.zeros(len(design))
     for _ in range(4):
         # Huber's weights, so that no outlier decides.
         errors = abs(z - fitted @ design)
         typical = 1.5 * np.median(errors) + 0.1 * np.mean(errors) + 1e-100
         weighted = design * (2 * typical / np.maximum(errors, 2 * typical))
-        normal = weighted @ design.T + np.diag([1e-300, _BIAS_PENALTY * typical**2, _BIAS_PENALTY])
+        normal = weighted @ design.T + np.diag(
+            [1e-300, _BIAS_PENALTY * typical**2, *[_BIAS_PENALTY] * len(terms)]
+        )
         fitted = np.linalg.solve(normal, weighted @ z)
-    left = residual - fitted[1] * bias - fitted[2] * centre * scale
+    left = residual - fitted[1] * bias - fitted[2:] @ terms * scale
     line, error = _line(left, centred, scale)
     offset = np.mean(left) * has_drifted
     # The line must also beat the constant where rows are large, which its weights hardly count.

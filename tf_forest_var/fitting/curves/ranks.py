@@ -3,16 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from forest_var.model import basis
 from forest_var.model.curves import Curves
 from forest_var.model.noise_trees import WIDTH
 from forest_var.trees.target_transform import FAR
-from tf_forest_var.fitting.curves.level_grid import rows_for_coverage
 from tf_forest_var.fitting.curves.scaled_support import ScaledSupport
-from tf_forest_var.fitting.noise.inputs import Inputs
-from tf_forest_var.fitting.noise.segments import Segments
+from tf_forest_var.fitting.noise.segments import Members
 from tf_forest_var.fitting.noise.small_trees import Tree
 from tf_forest_var.fitting.residuals.evidence import Evidence
 
@@ -75,18 +72,12 @@ class Ranks(NamedTuple):
             shifts.append(np.clip(0, low + inset, high - inset))
         return np.array(shifts)
 
-    def trees_of_segments(self, levels: np.ndarray, inputs: Inputs) -> list[Tree]:
+    def trees_of_segments(self, levels: np.ndarray, columns: list[Members]) -> list[Tree]:
         """For each column of `by`, one that gives the shifts of the two curves. They add up."""
-        x, needed = inputs.at(self.evidence.row), rows_for_coverage(levels[1] - levels[0])
-        ranks, columns = self._replace(curves=self.curves.copy()), []
-        for column in inputs.by.values():
-            is_category = bool(inputs.schema.column_categories[column])
-            segments = Segments.of(column, x[:, column], is_category, needed)
-            members = pd.Series(range(len(x))).groupby(segments(x[:, column])).indices
-            columns.append((segments, members, np.zeros((segments.count, WIDTH))))
-        for _, members, shifts in columns * (_PASSES if len(columns) > 1 else 1):
+        ranks = self._replace(curves=self.curves.copy())
+        found = [(s, members, np.zeros((s.count, WIDTH))) for s, members in columns]
+        for _, members, shifts in found * (_PASSES if len(found) > 1 else 1):
             for segment, rows in members.items():
-                if len(rows) >= needed:
-                    shifts[segment, :2] += (more := ranks._take(rows).shifts(levels))
-                    ranks.curves[:, rows] += more[:, None] * self.scale[rows]
-        return [segments.tree(shifts) for segments, _, shifts in columns]
+                shifts[segment, :2] += (more := ranks._take(rows).shifts(levels))
+                ranks.curves[:, rows] += more[:, None] * self.scale[rows]
+        return [segments.tree(shifts) for segments, _, shifts in found]

@@ -7,7 +7,7 @@ import numpy as np
 from forest_var.model import basis
 from forest_var.model.curves import UNMEASURED, Curves
 from forest_var.model.masses import Masses
-from forest_var.model.noise_trees import CENTRE, TERMS, WIDTH
+from forest_var.model.noise_trees import TERMS, WIDTH
 from forest_var.model.spread import OF_RESIDUALS
 from tf_forest_var.fitting.curves import moment_fit
 from tf_forest_var.fitting.curves.knots import basis_for
@@ -18,6 +18,9 @@ from tf_forest_var.fitting.noise.inputs import Inputs
 from tf_forest_var.fitting.noise.objective import ResidualShape
 from tf_forest_var.fitting.noise.small_trees import Tree, sums
 from tf_forest_var.fitting.residuals.evidence import ROWS_TO_FIT, Evidence, Residuals
+from tf_forest_var.util import randomness
+
+_LEAST_KEPT = np.exp(-1)  # The share of a forest's trees for which a row is out of bag.
 
 
 class TargetFit(NamedTuple):
@@ -37,9 +40,26 @@ def _with_terms(evidence: Evidence, scores: np.ndarray) -> Evidence:
 def _mean(evidence: Evidence, origin: float, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weights of the calibrated mean, and its residuals."""
     weights = moment_fit.fit_mean(evidence, origin, scale, evidence.row_weight)
-    centre = 0 if evidence.noise is None else evidence.noise[:, CENTRE]
-    terms = [np.ones_like(scale), evidence.mean - origin, evidence.bias, centre * scale]
+    terms = [np.ones_like(scale), evidence.mean - origin, evidence.bias, *evidence.terms * scale]
     return weights, evidence.residual - weights @ terms
+
+
+def _variance(factors: basis.Factors, squares: np.ndarray, weight: float) -> tuple[np.ndarray, ...]:
+    """The curve of its logarithm, and its values."""
+    curve, products = (
+        moment_fit.fit_log_variance(factors, squares, weight),
+        basis.products(factors[:2]),
+    )
+    return curve, np.exp(basis.values_of(curve[None], products, factors.noise)[0])
+
+
+def _as_from_all_trees(
+    evidence: Evidence, residual: np.ndarray, variance: np.ndarray, bias_weight: float
+) -> tuple[Evidence, np.ndarray]:
+    """Takes the excess out of the residuals. The predictions move, so that y keeps its ties."""
+    excess = evidence.excess @ [1, bias_weight**2, 2 * bias_weight]
+    kept = residual * np.sqrt(np.clip(1 - excess / variance, _LEAST_KEPT, 1))
+    return evidence._replace(mean=evidence.mean + (residual - kept)), kept
 
 
 def _noise_trees(
@@ -74,6 +94,10 @@ def fit_target(
     )
     rounding = errors[abs(evidence.residual) <= errors].max(initial=0)
     least = max(1e-12 * np.mean(evidence.residual**2), rounding**2, 1e-100)
+    # Where y is a lookup, a few trees are right far more often than all of them together.
+    is_exact = np.mean((abs(evidence.residual) <= errors) & ~np.isin(evidence.y, support.values))
+    is_lookup = residuals.resolution > 0 and is_exact > 0.1 and not len(support.masses(evidence.y))
+    evidence = evidence._replace(bias=0 * evidence.bias) if is_lookup else evidence
     axes, weight = basis_for(evidence.signals, least), evidence.row_weight
     origin, scale = float(axes.origin[0]), np.sqrt(evidence.spread + axes.floor)
     of_mean, residual = _mean(evidence, origin, scale)
@@ -86,9 +110,10 @@ def fit_target(
             to_rank = _with_terms(to_rank, sums(found.trees, inputs.schema, inputs.at(to_rank.row)))
 
     factors = axes.plain_factors(evidence.signals)
-    log_variance = moment_fit.fit_log_variance(factors, residual**2 + least, weight)
-    products = basis.products(factors[:2])
-    variance = np.exp(basis.values_of(log_variance[None], products, factors.noise)[0])
+    log_variance, variance = _variance(factors, residual**2 + least, weight)
+    if evidence.excess.any() and not is_lookup:
+        evidence, residual = _as_from_all_trees(evidence, residual, variance, of_mean[2])
+        log_variance, variance = _variance(factors, residual**2 + least, weight)
     smearing = smearing_of(residual / np.sqrt(variance), evidence.y)
     if support.has_pole:
         centre = evidence.y - residual
@@ -96,6 +121,10 @@ def fit_target(
             smearing, support.transform, support.own, centre, variance, evidence.y
         )
     anchor, growth, log_size = moment_fit.fit_anchored_scale(evidence, support, factors, weight)
+
+    if is_lookup:  # So no quantile may be sharper than those few trees can tell.
+        blur = 1.5 * residuals.resolution * scale * randomness.generator().normal(size=len(scale))
+        evidence = evidence._replace(y=np.clip(evidence.y + blur, support.low, support.high))
 
     def form(follows_mean: bool, log_scale: np.ndarray) -> Curves:
         return Curves(
@@ -107,7 +136,7 @@ def fit_target(
             offset=of_mean[:1],
             slope=of_mean[1:2],
             bias_weight=of_mean[2:3],
-            centre_weight=of_mean[3:],
+            noise_weights=of_mean[None, 3:],
             correlation=np.array([UNMEASURED]),
             follows_mean=np.array([float(follows_mean)]),
             anchor=np.array([anchor]),

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from forest_var.model.fitted import FittedModel
 from forest_var.model.noise_trees import NoiseTrees, columns_read, describe_by
@@ -11,6 +12,7 @@ from tf_forest_var.data import by_columns
 from tf_forest_var.data.by_columns import ByColumns
 from tf_forest_var.data.rows import Rows
 from tf_forest_var.fitting.noise.limits import limits_of
+from tf_forest_var.fitting.noise.segments import Members, Segments
 from tf_forest_var.fitting.noise.small_trees import Tree, packed
 from tf_forest_var.fitting.residuals.folds import Fold, fold_numbers
 from tf_forest_var.fitting.shard import Shard
@@ -43,6 +45,18 @@ class Inputs(NamedTuple):
     def folds(self, rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """What is learnt in one of the user's folds, such as a period, must hold in others."""
         return fold_numbers(_FOLDS, groups if self.period is None else self.period[rows])
+
+    def segments(self, rows: np.ndarray, least_rows: int) -> list[Members]:
+        """Those of each column of `by`."""
+        x, found = self.at(rows), []
+        for column in self.by.values():
+            is_category = bool(self.schema.column_categories[column])
+            segments = Segments.of(column, x[:, column], is_category, least_rows)
+            places = pd.Series(range(len(x))).groupby(segments(x[:, column])).indices
+            found.append(
+                (segments, {k: own for k, own in places.items() if len(own) >= least_rows})
+            )
+        return found
 
     def finished(
         self, model: FittedModel, runs: list[list[Tree]], is_training_set: bool

@@ -46,3 +46,6 @@ class Segments(NamedTuple):
         after = np.nextafter(self.common, np.float32(np.inf))
         edges = np.unique(np.r_[-np.inf, self.common, after, self.cuts]).astype(np.float32)
         return lookup(self.column, edges, values[self(np.append(np.float32(np.nan), edges))])
+
+
+type Members = tuple[Segments, dict[int, np.ndarray]]  # The rows of each segment that has enough.

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.stats
 
 from forest_var.model.moments import ratio
+from forest_var.model.noise_trees import TERMS
 from forest_var.model.spread import Signals, Spread
 from tf_forest_var.data.repeats import membership
 from tf_forest_var.data.rows import Rows
@@ -26,12 +27,15 @@ class Evidence(NamedTuple):
     bias: np.ndarray
     group: np.ndarray  # Rows that must be left out together share a number.
     row: np.ndarray  # Its place among the rows of the call.
+    # What the want of some trees adds to the variances of `mean` and `bias`, and to their
+    # covariance, on a last axis.
+    excess: np.ndarray
     noise: np.ndarray | None = None  # `[rows, TERMS]`, once there are noise trees for one target.
 
     @classmethod
     def of(cls, rows: Rows, signals: Signals) -> "Evidence":
         places = np.broadcast_to(rows.places[:, None], rows.y.shape)
-        return cls(rows.y, *signals[:3], places, places)
+        return cls(rows.y, *signals[:3], places, places, np.zeros((*rows.y.shape, 3)))
 
     @classmethod
     def walked(
@@ -59,6 +63,11 @@ class Evidence(NamedTuple):
         return Signals(
             self.mean, self.spread, self.bias, None if self.noise is None else self.noise.T
         )
+
+    @property
+    def terms(self) -> np.ndarray:
+        """`[TERMS, rows]`, and 0 without noise trees."""
+        return np.zeros((TERMS, len(self.y))) if self.noise is None else self.noise.T
 
     def in_groups(self, groups: np.ndarray) -> "Evidence":
         return self._replace(group=np.broadcast_to(groups[:, None], self.y.shape))
@@ -95,6 +104,8 @@ class Residuals(NamedTuple):
     kind: Spread
     columns: Columns
     rows: int
+    # The noise of a prediction from part of the trees, in units of √spread. 0 if it is from all.
+    resolution: float = 0.0
 
 
 def compact(leaf_column: np.ndarray) -> np.ndarray:

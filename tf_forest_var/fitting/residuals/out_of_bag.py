@@ -122,10 +122,9 @@ def residuals(engine: Walker, rows: Rows, bags: Bags, groups: np.ndarray | None)
         moments = moments.merged(more)
     trees_of_row = moments.count if rows.weights is None else moments.count * (rows.weights > 0)
     mean, within = np.hsplit(moments.mean, 2)
-    # As the whole forest would show it, plus the noise that fewer trees add to the mean.
     count = moments.count[:, None]
     between = ratio(moments.deviations[:, :targets], count - 1)
-    spread = within + between * (1 + ratio(np.ones_like(count), count) - 2 / engine.num_trees)
+    spread = within + between * (1 - 1 / engine.num_trees)  # As the whole forest would show it.
     residual = (rows.y - mean) * (trees_of_row[:, None] > 0)
 
     usable = np.flatnonzero(trees_of_row >= 2)
@@ -138,7 +137,7 @@ def residuals(engine: Walker, rows: Rows, bags: Bags, groups: np.ndarray | None)
     some = chosen[: max(32, int(_PAIRS / pairs_per_row))]
     centre = mean[usable].mean(axis=0) if len(usable) else 0
     members = None if groups is None else membership(groups)[groups[some]]
-    bias, local_bias = np.empty_like(noise), np.zeros((len(chosen), targets))
+    bias, means = np.empty_like(noise), np.zeros((len(chosen), 3 * targets))
 
     def neighbours(part: range) -> tuple[np.ndarray, list[csr_array]]:
         trees = trees_of(part)
@@ -153,16 +152,23 @@ def residuals(engine: Walker, rows: Rows, bags: Bags, groups: np.ndarray | None)
             out_of_bag[some] @ csr_array(trees.in_bag.T),
             *(each @ rows_of_leaf for each in own),
         ]
-        return (out_of_bag @ bias[trees.leaves])[chosen], products
+        of_leaf = bias[trees.leaves]
+        terms = np.hstack([of_leaf, of_leaf**2, of_leaf * (values[trees.leaves] - centre)])
+        return (out_of_bag @ terms)[chosen], products
 
     def products() -> Iterator[list[csr_array]]:
         for sums, matrices in threaded_map(neighbours, ranges):
-            local_bias[:] += sums / trees_of_row[chosen, None]
+            means[:] += sums / trees_of_row[chosen, None]
             yield matrices
 
     own = _own_influence(products(), trees_of_row, some, rows.y - centre, mean - centre)
     usual_share = ratio(np.sum(own * residual[some], axis=0), np.sum(residual[some] ** 2, axis=0))
+    local_bias, squares, cross = np.hsplit(means, 3)
+    spreads = between[chosen], squares - local_bias**2, cross - local_bias * (mean[chosen] - centre)
+    excess = np.stack(spreads, axis=-1) * (1 / count[chosen, None] - 1 / engine.num_trees)
     local_bias += np.concatenate([own, usual_share * residual[chosen[len(some) :]]])
     evidence = Evidence.of(rows[chosen], Signals(mean[chosen], spread[chosen], local_bias))
+    evidence = evidence._replace(excess=excess)
     evidence = evidence if groups is None else evidence.in_groups(groups[chosen])
-    return Residuals(evidence, None, OF_LEAVES, {"bias": bias, "noise": noise}, len(usable))
+    columns, resolution = {"bias": bias, "noise": noise}, max(trees_of_row.mean(), 1) ** -0.5
+    return Residuals(evidence, None, OF_LEAVES, columns, len(usable), resolution)
