@@ -72,8 +72,10 @@ class FloatColumns {
  private:
   template <class Float>
   void Copy(const EncodedRows& x, int64_t columns) {
-    for (int64_t row = 0; row < x.rows; ++row) {
-      std::copy_n(static_cast<const Float*>(x.x) + row * x.columns, columns, &copy_[row * columns]);
+    const int64_t together = columns == x.columns ? x.rows : 1;
+    for (int64_t row = 0; row < x.rows; row += together) {
+      std::copy_n(static_cast<const Float*>(x.x) + row * x.columns, together * columns,
+                  &copy_[row * columns]);
     }
   }
 
@@ -86,7 +88,8 @@ class Plan {
     const int64_t functions = trees.step_layout.rows, further = program.further_columns;
     Require(functions > 0 || !trees.is_float64, "x must be float32 for trees without steps.");
     Require(program.tree_ranges.rows > 0, "tree_ranges must have a row.");
-    Require(0 <= further && further <= kMaxColumns, "further_columns is out of range: ", further, ".");
+    Require(0 <= further && further <= kMaxColumns, "further_columns is out of range: ", further,
+            ".");
     if (functions > 0) steps_ = StepsOf(trees, nullptr, 0, nullptr);
     AddWalks(trees.forest, functions > 0 ? functions : trees.columns, program.leaf_table,
              program.targets, program.tree_ranges);

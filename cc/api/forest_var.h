@@ -56,13 +56,13 @@ typedef enum {
   // noise trees follow.
   TFV_LOAD,
   TFV_FEATURE,  // Column number a of x.
-  TFV_STORE,  // a becomes output number b.
+  TFV_STORE,    // a becomes output number b.
   TFV_CONSTANT,
   TFV_ADD_SCALED,  // a + k * b
   TFV_WHERE,       // a ? b : c
   TFV_FLOAT32,     // a, rounded to float32
   TFV_NEXTAFTER,   // The float32 next to a, in the direction of b.
-  // The rest are as NumPy's functions of these names.
+  // The rest are as NumPy's functions of these names. Either a or b may be TFV_K.
   TFV_ADD,
   TFV_SUBTRACT,
   TFV_MULTIPLY,
@@ -79,6 +79,8 @@ typedef enum {
   TFV_LOG,
   TFV_LOG1P,
 } TfvOperation;
+
+enum { TFV_K = -1 };  // In place of a register, the constant.
 
 typedef struct {
   int64_t operation, result, a, b, c;

@@ -29,7 +29,8 @@ struct Block {
 
 template <class Float>
 TFV_SHARED void LoadColumn(const void* from, int64_t first, int64_t stride, int rows, double* to) {
-  for (int row = 0; row < rows; ++row) to[row] = static_cast<const Float*>(from)[first + row * stride];
+  for (int row = 0; row < rows; ++row)
+    to[row] = static_cast<const Float*>(from)[first + row * stride];
 }
 
 // `kRows` is the block's number of rows, or 0 for any.
@@ -42,14 +43,25 @@ TFV_SHARED void RunBlock(const Block& block) {
     double* const result = at(step->result);
     const double k = step->k;
     // A macro, since a lambda would not get the caller's vector instructions.
-#define TFV_EACH_ROW(operation, formula)                                             \
-  case operation: {                                                                  \
-    const double *first = at(step->a), *second = at(step->b), *third = at(step->c);  \
-    _Pragma("GCC ivdep") for (int row = 0; row < rows; ++row) {                      \
-      [[maybe_unused]] const double a = first[row], b = second[row], c = third[row]; \
-      result[row] = formula;                                                         \
-    }                                                                                \
-    break;                                                                           \
+#define TFV_LOOP(first, second, formula)                                 \
+  _Pragma("GCC ivdep") for (int row = 0; row < rows; ++row) {            \
+    [[maybe_unused]] const double a = first, b = second, c = third[row]; \
+    result[row] = formula;                                               \
+  }
+#define TFV_EACH_ROW(operation, formula)                        \
+  case operation: {                                             \
+    const double* third = at(step->c);                          \
+    if (step->a == TFV_K) {                                     \
+      const double* second = at(step->b);                       \
+      TFV_LOOP(k, second[row], formula)                         \
+    } else if (step->b == TFV_K) {                              \
+      const double* first = at(step->a);                        \
+      TFV_LOOP(first[row], k, formula)                          \
+    } else {                                                    \
+      const double *first = at(step->a), *second = at(step->b); \
+      TFV_LOOP(first[row], second[row], formula)                \
+    }                                                           \
+    break;                                                      \
   }
     switch (step->operation) {
       case TFV_LOAD: {
@@ -91,6 +103,7 @@ TFV_SHARED void RunBlock(const Block& block) {
         TFV_EACH_ROW(TFV_LOG1P, std::log1p(a))
     }
 #undef TFV_EACH_ROW
+#undef TFV_LOOP
   }
 }
 
@@ -115,8 +128,13 @@ void CheckProgram(const TfvProgram& program, int64_t sums, int64_t columns) {
     const auto [operation, result, a, b, c, k] = steps[i];
     RequireBelow(operation, TFV_LOG1P + 1);
     RequireBelow(result, program.registers);
-    RequireBelow(a, operation == TFV_LOAD ? sums : operation == TFV_FEATURE ? columns : program.registers);
-    RequireBelow(b, operation == TFV_STORE ? program.outputs : program.registers);
+    const bool takes_k = operation >= TFV_ADD;
+    const int64_t of_a = operation == TFV_LOAD      ? sums
+                         : operation == TFV_FEATURE ? columns
+                                                    : program.registers;
+    if (!takes_k || a != TFV_K) RequireBelow(a, of_a);
+    const int64_t of_b = operation == TFV_STORE ? program.outputs : program.registers;
+    if (!takes_k || a == TFV_K || b != TFV_K) RequireBelow(b, of_b);
     RequireBelow(c, program.registers);
   }
 }

@@ -105,4 +105,5 @@ def outside_limits(x: Array, limits: Array) -> Array:
     # NaN fails every comparison.
     beyond = xp.maximum(count(values < low), count(values > high))
     within = count(values >= low) * count(values <= high)
-    return xp.sum(xp.where(limits[:, 2] > 0, beyond, 1 - within), axis=1)
+    has_nan = limits[:, 2] > 0
+    return xp.sum(xp.where(has_nan, beyond, -within), axis=1) + xp.sum(1 - limits[:, 2], axis=0)

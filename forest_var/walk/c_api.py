@@ -14,6 +14,7 @@ OPERATIONS = (
     *("add", "subtract", "multiply", "divide", "maximum", "minimum", "less", "less_equal"),
     *("absolute", "sqrt", "rint", "exp", "expm1", "log", "log1p"),
 )
+TAKE_A_CONSTANT, THE_CONSTANT = OPERATIONS[OPERATIONS.index("add") :], -1
 INSTRUCTION = np.dtype(
     [(name, np.int64) for name in ("operation", "result", "a", "b", "c")] + [("k", np.float64)]
 )

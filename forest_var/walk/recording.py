@@ -13,7 +13,7 @@ import numpy as np
 
 from forest_var.arrays import Namespace, namespace_of
 from forest_var.types import Array
-from forest_var.walk.c_api import INSTRUCTION, OPERATIONS
+from forest_var.walk.c_api import INSTRUCTION, OPERATIONS, TAKE_A_CONSTANT, THE_CONSTANT
 
 
 class _Step:
@@ -21,7 +21,13 @@ class _Step:
 
     def __init__(self, operation: str, *operands: "Cell", k: float = 0.0) -> None:
         self.operation, self.k = operation, k
-        self.operands = [o if isinstance(o, _Step) else _Step("constant", k=o) for o in operands]
+        # An instruction that needs no k of its own holds a constant operand there.
+        places = [at for at, cell in enumerate(operands) if not isinstance(cell, _Step)]
+        self.place_of_k = places[0] if places and operation in TAKE_A_CONSTANT else None
+        if self.place_of_k is not None:
+            self.k = cast(float, operands[self.place_of_k])
+        others = (cell for at, cell in enumerate(operands) if at != self.place_of_k)
+        self.operands = [o if isinstance(o, _Step) else _Step("constant", k=o) for o in others]
 
 
 type Cell = _Step | float
@@ -36,13 +42,11 @@ def _apply(operation: str, a: Cell, *others: Cell) -> Cell:
     if operation in ("add", "multiply") and not isinstance(a, _Step):
         a, b = others[0], a
     if operation == "multiply" and isinstance(b, int | float):
-        return 0.0 if b == 0 else a if b == 1 else _Step("add_scaled", 0.0, a, k=b)
+        return 0.0 if b == 0 else a if b == 1 else _Step(operation, a, b)
     if (operation in ("add", "subtract") and b == 0) or (operation == "divide" and a == 0):
         return a
-    if operation == "add" and isinstance(b, _Step) and b.operation == "add_scaled":
-        zero, scaled = b.operands
-        if zero.operation == "constant" and zero.k == 0:
-            return _Step("add_scaled", a, scaled, k=b.k)
+    if operation == "add" and isinstance(b, _Step) and b.operation == "multiply" and b.place_of_k:
+        return _Step("add_scaled", a, *b.operands, k=b.k)
     return _Step(operation, a, *([] if b is None else [b, *others[1:]]))
 
 
@@ -154,6 +158,8 @@ def instructions(outputs: Sequence[Array]) -> np.ndarray:
     for step in order:
         operands = [register_of[operand] for operand in step.operands]
         operands += [int(step.k)] if step.operation in ("load", "feature", "store") else []
+        if step.place_of_k is not None:
+            operands.insert(step.place_of_k, THE_CONSTANT)
         register_of[step] = free.pop()
         free += {register_of[operand] for operand in step.operands if last_use[operand] is step}
         rows.append(

@@ -61,6 +61,9 @@ class Rows:
         """The numbers of the rows that have any weight."""
         return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
 
+    def counted_among(self, some: np.ndarray) -> np.ndarray:
+        return (counted := self.counted)[np.isin(counted, some)]
+
     def table(self, some: slice | np.ndarray = slice(None)) -> Table:
         """What `Source.arranged` takes."""
         if self.given:

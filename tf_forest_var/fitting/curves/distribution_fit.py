@@ -55,7 +55,7 @@ def _better_form(fit: TargetFit) -> Curves:
         penalty = 1 + _worst_miscalibration(gap, evidence.mean) / 2
         return np.mean(pinball_loss(gap, levels[:, None])) * penalty
 
-    return min(fit.forms, key=loss)
+    return min(fit.forms, key=loss) if fit.forms[1:] else fit.forms[0]
 
 
 def _function(ranks: Ranks, levels: Levels) -> QuantileFunction:

@@ -7,7 +7,7 @@ import numpy as np
 from forest_var.model import basis
 from forest_var.model.curves import UNMEASURED, Curves
 from forest_var.model.masses import Masses
-from forest_var.model.noise_trees import TERMS, WIDTH
+from forest_var.model.noise_trees import TERMS
 from forest_var.model.spread import OF_RESIDUALS
 from tf_forest_var.fitting.curves import moment_fit
 from tf_forest_var.fitting.curves.knots import basis_for
@@ -20,6 +20,8 @@ from tf_forest_var.fitting.noise.small_trees import Tree, sums
 from tf_forest_var.fitting.residuals.evidence import ROWS_TO_FIT, Evidence, Residuals
 from tf_forest_var.util import randomness
 
+# The share of all errors that the largest 1% have: 3.6% if they are Gaussian, 5.6% if Laplace.
+_HEAVY_TAILS = 0.06
 _LEAST_KEPT = np.exp(-1)  # The share of a forest's trees for which a row is out of bag.
 
 
@@ -28,13 +30,13 @@ class TargetFit(NamedTuple):
     to_rank: Evidence | None
     support: ScaledSupport
     noise_trees: list[Tree]
-    # Without quantiles as yet: those that follow the mean, and those that keep to an anchor.
-    forms: tuple[Curves, Curves]
+    # Without quantiles as yet: those that follow the mean, and any that keep to an anchor.
+    forms: list[Curves]
     rounding: float  # How far a prediction can lie from a y that the model has exactly right.
 
 
 def _with_terms(evidence: Evidence, scores: np.ndarray) -> Evidence:
-    return evidence._replace(noise=np.pad(scores, [(0, 0), (0, TERMS - WIDTH)]))
+    return evidence._replace(noise=np.pad(scores, [(0, 0), (0, TERMS - scores.shape[1])]))
 
 
 def _mean(evidence: Evidence, origin: float, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +78,7 @@ def _noise_trees(
         signals, residual, evidence.y == masses[0] if len(masses) else None
     )
     folds = inputs.folds(evidence.row, evidence.group)
-    return boosted(inputs.at(evidence.row), inputs.schema, shape, folds, WIDTH)
+    return boosted(inputs.at(evidence.row), inputs.schema, shape, folds, shape.start.shape[1])
 
 
 def fit_target(
@@ -120,13 +122,12 @@ def fit_target(
         smearing = short_of_pole(
             smearing, support.transform, support.own, centre, variance, evidence.y
         )
-    anchor, growth, log_size = moment_fit.fit_anchored_scale(evidence, support, factors, weight)
 
     if is_lookup:  # So no quantile may be sharper than those few trees can tell.
         blur = 1.5 * residuals.resolution * scale * randomness.generator().normal(size=len(scale))
         evidence = evidence._replace(y=np.clip(evidence.y + blur, support.low, support.high))
 
-    def form(follows_mean: bool, log_scale: np.ndarray) -> Curves:
+    def form(anchor: float | None, growth: float, log_scale: np.ndarray) -> Curves:
         return Curves(
             axes,
             support.own,
@@ -138,15 +139,17 @@ def fit_target(
             bias_weight=of_mean[2:3],
             noise_weights=of_mean[None, 3:],
             correlation=np.array([UNMEASURED]),
-            follows_mean=np.array([float(follows_mean)]),
-            anchor=np.array([anchor]),
-            growth=np.array([0.0 if follows_mean else growth]),
+            follows_mean=np.array([float(anchor is None)]),
+            anchor=np.array([anchor or 0.0]),
+            growth=np.array([growth]),
             main=basis.served(np.stack([log_variance, log_scale, *np.zeros((2, basis.WIDTH))])),
             of_levels=np.empty((0, basis.WIDTH)),
         )
 
-    forms = (
-        form(True, moment_fit.usual_log_variance(np.log(axes.floor[0])) / 2),
-        form(False, log_size),
-    )
+    forms = [form(None, 0.0, moment_fit.usual_log_variance(np.log(axes.floor[0])) / 2)]
+    if (
+        np.sum((sizes := np.sort(abs(residual)))[-1 - len(sizes) // 100 :])
+        > _HEAVY_TAILS * sizes.sum()
+    ):
+        forms.append(form(*moment_fit.fit_anchored_scale(evidence, support, factors, weight)))
     return TargetFit(evidence, to_rank, support, found.trees if found else [], forms, rounding)

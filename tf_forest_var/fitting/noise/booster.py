@@ -14,6 +14,7 @@ from forest_var.trees.schema import Schema
 from tf_forest_var.fitting.noise.bins import BINS, Bins, binned, bins_of
 from tf_forest_var.fitting.noise.small_trees import Split, Tree
 from tf_forest_var.wrappers.moments import moments_by_leaf
+from tf_forest_var.wrappers.threads import threaded_map
 
 # These three bound the time that the trees add to each served row.
 _MOST_TREES, _DEPTH, _MOST_COLUMNS = 20, 3, 24
@@ -36,30 +37,35 @@ class Objective(Protocol):
         """The values of leaves, from their rows' mean steps."""
 
 
+def _histograms(cells: np.ndarray, nodes: int, steps: np.ndarray) -> np.ndarray:
+    """`[1 + values, nodes, columns, BINS]`: the rows in each bin, and the sums of their steps.
+
+    `cells` number the bins through all nodes.
+    """
+    moments = moments_by_leaf(cells, np.full(cells.shape[1], nodes * BINS), steps)
+    sums = np.vstack([moments.count, moments.mean.T * moments.count])
+    return sums.reshape(len(sums), -1, nodes, BINS).swapaxes(1, 2)
+
+
 class _Gains(NamedTuple):
-    """Of each possible split, as `[columns, nodes, BINS]` arrays."""
+    """Of each possible split, as `[nodes, columns, BINS]` arrays, for steps of unit variance."""
 
     gain: np.ndarray
     rows: np.ndarray  # On its first side: up to this bin, or in it for categories.
-    sums: np.ndarray  # Of their steps, on a last axis.
+    others: np.ndarray
+    sums: np.ndarray  # On a first axis: of those rows' steps, about their node's mean.
 
     @classmethod
-    def of(
-        cls, ids: np.ndarray, nodes: int, steps: np.ndarray, is_category: np.ndarray
-    ) -> "_Gains":
-        """`steps` have unit variance, and `ids` number the bins through all nodes."""
-        moments = moments_by_leaf(ids, np.full(ids.shape[1], nodes * BINS), steps)
-        count = moments.count.reshape(-1, nodes, BINS)
-        own = moments.mean.reshape(*count.shape, -1) * count[..., None]
-        rows, sums = count.cumsum(axis=2), own.cumsum(axis=2)
-        total, of_all = rows[:1, :, -1:].copy(), sums[:1, :, -1:].copy()
-        rows[is_category], sums[is_category] = count[is_category], own[is_category]
-        sums -= rows[..., None] * (of_all / np.maximum(total, 1)[..., None])
-        others = total - rows
-        gain = np.einsum("cnbv,cnbv->cnb", sums, sums) * total / np.maximum(rows * others, 1)
+    def of(cls, histograms: np.ndarray, is_category: np.ndarray) -> "_Gains":
+        first = histograms.cumsum(axis=-1)
+        whole = first[:, :, :1, -1:].copy()
+        first[:, :, is_category] = histograms[:, :, is_category]
+        rows, others = first[0], whole[0] - first[0]
+        sums = first[1:] - rows * (whole[1:] / np.maximum(whole[0], 1))
+        gain = np.einsum("v...,v...->...", sums, sums) * whole[0] / np.maximum(rows * others, 1)
         gain[np.minimum(rows, others) < _LEAST_ROWS] = 0
-        gain[is_category, :, 0] = 0
-        return cls(gain, np.stack([rows, others], axis=-1), sums)
+        gain[:, is_category, 0] = 0
+        return cls(gain, rows, others, sums)
 
 
 def _standardised(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -89,34 +95,41 @@ class _Model:
         """Adds a tree, and returns the scores of the test rows."""
         end, node, levels = self._split, np.zeros(len(self._cells), np.int32), []
         steps, unit = _standardised(self._objective.steps(self._scores[:end]))
-        values = steps.mean(axis=0)[None]
+        values, histograms = steps.mean(axis=0)[None], _histograms(self._cells[:end], 1, steps)
         for depth in range(_DEPTH):
-            nodes, first_bins = np.arange(1 << depth), node * BINS
-            ids = self._cells[:end] + first_bins[:end, None]
-            gains = _Gains.of(ids, len(nodes), steps, self._is_category)
-            column, cut = divmod(
-                gains.gain.swapaxes(0, 1).reshape(len(nodes), -1).argmax(axis=1), BINS
-            )
-            gain, rows, sums = (part[column, nodes, cut] for part in gains)
-            sums, is_category = sums * (gain[:, None] > 0), self._is_category[column][:, None]
-            squares = sums**2 * (1 / np.maximum(rows, 1)).sum(axis=1)[:, None]
-            moves = (sums * squares / (squares + _DOUBT))[:, None] * (
-                [1, -1] / (rows + _LEAST_ROWS)
-            )[..., None]
-            values = (values[:, None] + moves).reshape(2 * len(nodes), -1)
-            every = np.arange(BINS)
-            is_second = np.where(is_category, every != cut[:, None], every > cut[:, None]) & (
-                gain[:, None] > 0
-            )
-            children = (2 * nodes[:, None] + is_second).astype(np.int32)
-            node = children.take(
-                first_bins + self._cells.take(self._row_starts + column.take(node))
-            )
+            gains, nodes = _Gains.of(histograms, self._is_category), np.arange(1 << depth)
+            column, cut = divmod(gains.gain.reshape(len(nodes), -1).argmax(axis=1), BINS)
+            gain, *sizes, sums = (part[..., nodes, column, cut] for part in gains)
             levels.append((column, cut, gain))
+            rows, sums = np.stack(sizes, axis=1), (sums * (gain > 0)).T
+            squares = sums**2 * (1 / np.maximum(rows, 1)).sum(axis=1)[:, None]
+            trusted, shares = sums * squares / (squares + _DOUBT), [1, -1] / (rows + _LEAST_ROWS)
+            values = (values[:, None] + trusted[:, None] * shares[..., None]).reshape(
+                2 << depth, -1
+            )
+            beyond = np.arange(BINS) - cut[:, None]
+            is_second = np.where(self._is_category[column, None], beyond != 0, beyond > 0)
+            children = (2 * nodes[:, None] + (is_second & (gain[:, None] > 0))).astype(np.int32)
+            node = children.take(
+                node * BINS + self._cells.take(self._row_starts + column.take(node))
+            )
+            if depth + 1 < _DEPTH:
+                histograms = self._of_children(histograms, node[:end], steps)
         values = self._objective.settled(values * unit)
         self._scores += values.take(node, axis=0)
         self.trees.append(self._tree(levels, values, 0))
         return self._scores[end:]
+
+    def _of_children(self, parents: np.ndarray, child: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Counts the smaller child of each node, whose sibling has the rest."""
+        sizes = np.bincount(child, minlength=2 * (nodes := parents.shape[1])).reshape(-1, 2)
+        is_smaller = (sizes.argmin(axis=1)[:, None] == [0, 1]).ravel()
+        rows = np.flatnonzero(is_smaller.take(child))
+        cells = self._cells.take(rows, axis=0) + (child.take(rows) // 2 * BINS)[:, None]
+        smaller = _histograms(cells, nodes, steps.take(rows, axis=0))
+        children = np.empty((len(parents), 2 * nodes, *parents.shape[2:]))
+        children[:, is_smaller], children[:, ~is_smaller] = smaller, parents - smaller
+        return children
 
     def _tree(self, levels: list[tuple], values: np.ndarray, node: int) -> Tree:
         if not levels:
@@ -140,8 +153,9 @@ def _screened(
 
     def without(number: int) -> list[int]:
         kept = fold[some] != number
-        gains = _Gains.of(cells[kept], 1, _standardised(steps[some][kept])[0], is_category)
-        return np.argsort(-gains.gain.max(axis=(1, 2)))[:_MOST_COLUMNS].tolist()
+        histograms = _histograms(cells[kept], 1, _standardised(steps[some][kept])[0])
+        gains = _Gains.of(histograms, is_category).gain[0].max(axis=1)
+        return np.argsort(-gains)[:_MOST_COLUMNS].tolist()
 
     return without
 
@@ -168,8 +182,8 @@ def _rounds(models: dict[int, _Model], rows: int, width: int) -> Iterator[np.nda
     tested = [model for number, model in models.items() if number >= 0]
     for _ in range(_MOST_TREES if tested else 0):
         scores = np.empty((rows, width))
-        for model in tested:
-            scores[model.test] = model.grow()
+        for model, found in zip(tested, threaded_map(_Model.grow, tested), strict=True):
+            scores[model.test] = found
         yield scores
 
 

@@ -20,7 +20,7 @@ _PENALTY = 100.0  # On the weights of the signals, in rows.
 class ResidualShape(NamedTuple):
     residual: np.ndarray
     is_on_mass: np.ndarray | None
-    start: np.ndarray  # [rows, WIDTH]: the scores before any tree.
+    start: np.ndarray  # [rows, values]: the scores before any tree. `MASS` is there only if needed.
 
     @classmethod
     def beyond(
@@ -29,11 +29,10 @@ class ResidualShape(NamedTuple):
         """Starts from what is linear in `[signals, rows]`, which the curves find without trees."""
         residual = residual - np.median(residual)
         residual /= 1.2 * np.median(abs(residual)) + 0.1 * np.mean(abs(residual)) + 1e-100
-        design, weights = (
-            np.vstack([np.ones(len(residual)), signals]).T,
-            np.zeros((1 + len(signals), WIDTH)),
-        )
-        weights[0, MASS] = 0 if is_on_mass is None else scipy.special.logit(is_on_mass.mean())
+        design = np.vstack([np.ones(len(residual)), signals]).T
+        weights = np.zeros((1 + len(signals), MASS if is_on_mass is None else WIDTH))
+        if is_on_mass is not None:
+            weights[0, MASS] = scipy.special.logit(is_on_mass.mean())
         penalty = _PENALTY * np.diag(np.arange(len(weights)) > 0)
         inverse = np.linalg.inv(design.T @ design + penalty)
         for _ in range(6):
@@ -70,4 +69,4 @@ class ResidualShape(NamedTuple):
         return losses + np.logaddexp(0, scores[:, MASS]) - self.is_on_mass * scores[:, MASS]
 
     def settled(self, steps: np.ndarray) -> np.ndarray:
-        return np.where(np.arange(WIDTH) == SIZE, np.log1p(steps.clip(-0.9)), steps)
+        return np.where(np.arange(steps.shape[1]) == SIZE, np.log1p(steps.clip(-0.9)), steps)

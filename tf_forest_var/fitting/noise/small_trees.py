@@ -57,7 +57,8 @@ def _forest(trees: Sequence[Tree]) -> Forest:
                 sets[place] = node.test
             else:
                 threshold[place] = node.test
-    values = np.array([node for node in nodes if not isinstance(node, Split)], float)
+    leaves = [node for node in nodes if not isinstance(node, Split)]
+    values = np.array([[*leaf, *[0.0] * (WIDTH - len(leaf))] for leaf in leaves])
     never = np.zeros(len(nodes), bool)
     return Forest(roots, np.array(children), column, threshold, never, values, np.empty(0), sets)
 

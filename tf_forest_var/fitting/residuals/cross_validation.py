@@ -37,7 +37,7 @@ def residuals(
 ) -> Residuals:
     engine, rows = context.engine, refit.rows
     groups = np.arange(len(rows)) if groups is None else groups
-    folds = [(train, np.intersect1d(test, rows.counted)) for train, test in folds]
+    folds = [(train, rows.counted_among(test)) for train, test in folds]
     folds = [(train, test) for train, test in folds if len(test)]
     likeness, copies, parts = Likeness(refit, folds), [], []
     with progress_bar("Cross-validation", len(folds), "fit", verbose) as bar:

@@ -40,7 +40,7 @@ def _refitted(refit: Refitter, groups: np.ndarray | None) -> tuple[np.ndarray, n
     """Enough rows' numbers, and their honest predictions."""
     rows, tested, predictions = refit.rows, [], []
     for train, test in random_folds(DEFAULT_FOLDS, len(rows), groups):
-        tested.append(test := np.intersect1d(test, rows.counted))
+        tested.append(test := rows.counted_among(test))
         predictions.append(refit(train).predict(rows[test].x))
         if sum(map(len, tested)) >= _ROWS_FOR_PROOF:
             break

@@ -38,7 +38,7 @@ class Likeness:
         self._compared: list[int] = []
         common = rows.counted
         for fold in np.argsort([-len(train) for train, _ in folds], kind="stable"):
-            shared = np.intersect1d(common, folds[fold][0])
+            shared = common[np.isin(common, folds[fold][0])]
             if len(self._compared) < _FOLDS_TO_COMPARE and 5 * len(shared) >= len(common):
                 self._compared.append(fold)
                 common = shared
