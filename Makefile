@@ -72,6 +72,7 @@ pictures: $(CURRENT)/.installed
 	$(CURRENT)/bin/python examples/demo.py docs/images/two-tree.png
 	$(CURRENT)/bin/python examples/which_variance.py docs/images
 	$(CURRENT)/bin/python examples/order_quantity.py docs/images
+	$(CURRENT)/bin/python examples/forecast.py docs/images
 
 lint: $(TOOLS)/.installed $(CURRENT)/.installed
 	$(TOOLS)/bin/ruff check .

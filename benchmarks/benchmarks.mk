@@ -20,6 +20,8 @@ bench-intervals: .venvs/bench/.installed
 	$(BENCH) benchmarks/intervals.py $(if $(DATA),--data $(DATA))
 	$(BENCH) benchmarks/distribution.py $(if $(DATA),--data $(DATA))
 	$(BENCH) benchmarks/booster_intervals.py $(if $(DATA),--data $(DATA))
+	$(BENCH) benchmarks/row_coverage.py
+	$(BENCH) benchmarks/row_cases.py
 
 sweep: $(CURRENT)/.installed
 	$(CURRENT)/bin/python benchmarks/sweep.py --first $(or $(FIRST),0)

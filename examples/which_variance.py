@@ -65,5 +65,9 @@ save(figure, "intervals")
 
 print(report := tfv.evaluate(layer, *draw(rng, 10_000)))
 save(report.plot(), "evaluate")
+# In new rows, the noise on the right has doubled.
+drifted_x, drifted_y = draw(rng, 3000)
+drifted_y += (drifted_y - truth(drifted_x)) * (drifted_x[:, 0] > 0.8)
+save(tfv.evaluate(layer, drifted_x, drifted_y).plot_segments(), "segments")
 print(parts := tfv.decompose(fit, lambda rng: draw(rng, 1000), truth=truth, repeats=20))
 save(parts.plot(), "decompose")

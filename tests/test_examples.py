@@ -15,8 +15,9 @@ def test_the_readme_example_ends_in_a_served_interval(tmp_path, monkeypatch, cap
     ("script", "argument", "pictures", "text"),
     [
         ("demo.py", "demo.png", 1, "rank correlation"),
-        ("which_variance.py", ".", 4, "bias²"),
+        ("which_variance.py", ".", 5, "bias²"),
         ("order_quantity.py", ".", 1, "83% quantile"),
+        ("forecast.py", ".", 1, "every year"),
     ],
 )
 def test_the_examples_print_and_draw(

@@ -1,6 +1,7 @@
 """Reads the columns that `calibrate(by=)` has added to the model's own."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def set_apart(x: Features, own: Schema, names: Sequence[str]) -> tuple[Features,
             return x, further
         rest = x.drop(columns=keys) if is_frame(x) else {k: x[k] for k in x if k not in keys}
         return rest, further
-    matrix, width = x if hasattr(x, "shape") else as_array("x", x), own.num_columns
+    matrix, width = cast(Array, x) if hasattr(x, "shape") else as_array("x", x), own.num_columns
     if own.names_are_places and len(matrix.shape) == 2:
         return set_apart({str(at): matrix[:, at] for at in range(matrix.shape[1])}, own, names)
     if len(matrix.shape) != 2 or matrix.shape[1] != width + len(names):
@@ -30,7 +31,7 @@ def set_apart(x: Features, own: Schema, names: Sequence[str]) -> tuple[Features,
             f"x must have the model's {width} columns and then {list(names)} from by=, got shape "
             f"{list(matrix.shape)}."
         )
-    last = as_dense(matrix[:, width:], own.absent) if is_sparse(x) else matrix[:, width:]
+    last = as_dense(x[:, width:], own.absent) if is_sparse(x) else matrix[:, width:]
     return matrix[:, :width], {name: last[:, at] for at, name in enumerate(names)}
 
 

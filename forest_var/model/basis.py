@@ -40,6 +40,10 @@ class Factors(NamedTuple):
     others: np.ndarray
     noise: np.ndarray
 
+    def values_of(self, curve: np.ndarray) -> np.ndarray:
+        of_others = curve[:SIZE].reshape(SHAPE) @ self.others
+        return np.sum(self.of_mean * of_others, axis=0) + curve[SIZE:] @ self.noise
+
 
 class Basis(NamedTuple):
     floor: Annotated[Array, 1]  # All trees can agree and still be wrong, so no spread counts as 0.

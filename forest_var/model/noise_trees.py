@@ -94,10 +94,12 @@ class NoiseTrees(Part):
         return Ensemble(PackedForest(self.words), self.values[:, :1], schema, None, summed, 0)
 
 
+@np.errstate(over="ignore")
 def outside_limits(x: Array, limits: Array) -> Array:
     """For each row, how many of its columns are."""
     xp = namespace_of(x)
-    values, low, high = xp.astype(x, np.float64), limits[:, 0], limits[:, 1]
+    ends = xp.where(abs(limits) < FAR, limits, limits * FAR)
+    values, low, high = xp.astype(x, np.float64), ends[:, 0], ends[:, 1]
 
     def count(is_set: Array) -> Array:
         return xp.astype(is_set, np.float64)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from forest_var.inputs.containers import as_table
 from forest_var.inputs.encoding import Encoder
-from forest_var.trees.schema import Feature, Schema
+from forest_var.trees.schema import Feature, Schema, word_of
 from forest_var.types import Features
 from tf_forest_var.sources.boosters.columns import vocabulary
 
@@ -17,15 +17,13 @@ type By = str | int | Sequence[str | int] | None
 _EXACT_IN_FLOAT32 = 2**24
 
 
-def check_by(by: object) -> list[str | int]:
-    keys = [] if by is None else [by] if isinstance(by, str | numbers.Integral) else by
-    is_list = isinstance(keys, list | tuple | pd.Index | np.ndarray)
-    if not is_list or not all(
-        isinstance(k, str | numbers.Integral) and not isinstance(k, bool) for k in keys
-    ):
+def check_by(by: By) -> list[str | int]:
+    is_list = isinstance(by, list | tuple | pd.Index | np.ndarray)
+    keys: list = [] if by is None else list(by) if is_list else [by]  # type: ignore[arg-type]
+    if not all(isinstance(k, str | numbers.Integral) and not isinstance(k, bool) for k in keys):
         raise TypeError(f"by must be a list of the names or places of columns of x, got {by!r}.")
     if len(set(keys)) < len(keys):
-        raise ValueError(f"by must name each column once, got {list(keys[:8])!r}.")
+        raise ValueError(f"by must name columns of x, and each only once. Got {list(keys[:8])!r}.")
     return [key if isinstance(key, str) else int(key) for key in keys]
 
 
@@ -46,7 +44,11 @@ class ByColumns(NamedTuple):
             ):
                 further.append(str(key))
             else:
-                has = "no names. Give its place" if labels is None else f"the columns {labels[:30]}"
+                has = (
+                    "no names. Give its place, from 0"
+                    if labels is None
+                    else f"the columns {labels[:30]}"
+                )
                 raise ValueError(f"by names the column {key!r}, but x has {has}.")
         if labels is None and not schema.names_are_places:
             further.sort(key=int)
@@ -81,17 +83,20 @@ def _own_column(key: str | int, keys: list, labels: list | None, schema: Schema)
 
 
 def _feature(name: str, column: pd.Series) -> Feature:
-    """Whole numbers that float32 could not tell apart are labels."""
-    cells = column.dropna().infer_objects()
-    if cells.dtype.kind in "mM":
-        raise TypeError(
-            f"by names {name!r}, which holds {cells.dtype}. Pass numbers or text instead."
+    """Whole numbers that repeat, and that float32 could not tell apart, are labels."""
+    distinct = pd.Series(column.dropna().unique().tolist())
+    if distinct.dtype.kind in "biuf":
+        are_large = np.all(np.floor(values := distinct.to_numpy(float)) == values) and np.any(
+            abs(values[np.isfinite(values)]) > _EXACT_IN_FLOAT32
         )
-    if cells.dtype.kind in "biuf":
-        values = cells.to_numpy(float)
-        if not (np.all(values % 1 == 0) and np.any(abs(values) > _EXACT_IN_FLOAT32)):
+        if not (are_large and np.isfinite(values).all() and 2 * len(values) <= len(column)):
             return Feature(name)
-    return Feature(name, None, (vocabulary(name, cells.unique().tolist()),))
+    if others := [cell for cell in distinct if word_of(cell) is None]:
+        raise TypeError(
+            f"by names {name!r}, which holds {others[0]!r}. Pass that column as numbers or as "
+            "text, such as with astype(str)."
+        )
+    return Feature(name, None, (vocabulary(name, distinct.tolist()),))
 
 
 def encoded(table: pd.DataFrame | None, dtype: str) -> tuple[Schema, np.ndarray | None]:

@@ -1,7 +1,6 @@
 """The steps of `calibrate`: honest residuals first, and then each target's curves."""
 
 import dataclasses
-import numbers
 
 import numpy as np
 
@@ -112,9 +111,8 @@ def calibrated(
             )
         plan = dataclasses.replace(plan, rows=dataclasses.replace(plan.rows, weights=None))
     plan = dataclasses.replace(plan, rows=dataclasses.replace(plan.rows, numbers=None))
-    own_folds, inputs = None if isinstance(options.cv, numbers.Number | None) else plan.folds, None
-    if ensemble := context.model.ensemble:
-        inputs = Inputs.of(ensemble.schema, plan.rows, by, own_folds)
+    ensemble = context.model.ensemble
+    inputs = Inputs.of(ensemble.schema, plan, by, options.cv) if ensemble else None
     method, residuals = plan.method, _residuals(context, leaf_table, plan, options)
     ranking = residuals.to_rank or residuals.to_fit
     _require_rows(len(ranking.y), needed, f"residuals ({method.value})", coverage)

@@ -75,6 +75,10 @@ def _names(schema: Schema) -> Iterator[str]:
         yield from [f"{stem}[:, {place}]" for place in places] or [stem]
 
 
+def _text(value: np.floating) -> str:
+    return f"{value:.0f}" if abs(value) >= 1e5 else f"{value:.6g}"
+
+
 def _labels(values: np.ndarray, words: tuple[bytes, ...] | None) -> tuple[np.ndarray, list[str]]:
     """Each row's segment, and what each segment is called."""
     if words:
@@ -86,7 +90,8 @@ def _labels(values: np.ndarray, words: tuple[bytes, ...] | None) -> tuple[np.nda
         starts = np.unique(np.quantile(numbers, np.arange(_RANGES) / _RANGES, method="lower"))
     ends = distinct[np.append(distinct.searchsorted(starts[1:]), len(distinct))[: len(starts)] - 1]
     texts = [
-        f"{a:.6g}" if a == b else f"{a:.6g} to {b:.6g}" for a, b in zip(starts, ends, strict=True)
+        _text(a) if a == b else f"{_text(a)} to {_text(b)}"
+        for a, b in zip(starts, ends, strict=True)
     ]
     segment = np.where(np.isnan(values), len(starts), starts.searchsorted(values, "right") - 1)
     return segment, [*texts, "missing"]

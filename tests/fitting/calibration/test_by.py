@@ -77,6 +77,47 @@ def test_rare_unseen_and_missing_values_share_a_segment():
     pd.testing.assert_frame_equal(unseen, missing)
 
 
+@pytest.mark.parametrize("is_held_out", [False, True])
+def test_segments_keep_their_chance_of_zero(is_held_out):
+    def draw(seed):
+        rng = np.random.default_rng(seed)
+        x = np.c_[rng.random((4000, 2)), rng.integers(4, size=4000)]
+        return x, (rng.random(4000) > chances[x[:, 2].astype(int)]) * rng.lognormal(size=4000)
+
+    chances = np.array([0.98, 0.9, 0.5, 0.01])
+    x, _ = draw(9)
+    layer = adapted(samples.sklearn_forest(*draw(0), min_samples_leaf=5), *draw(0))
+    found = layer.calibrate(*draw(int(is_held_out)), by=[2]).predictor.distribution(x).cdf(0.0)
+    assert pd.Series(found).groupby(x[:, 2]).mean().to_numpy() == pytest.approx(chances, abs=0.05)
+
+
+def test_a_segment_of_a_few_rows_is_widened_to_hold_them():
+    def draw(rows, seed):
+        x, y = stores(rows, seed, 1)
+        return x.assign(web=x.index < 0.03 * rows), y + 50 * (x.index < 0.03 * rows) * (
+            x["age"] - 0.5
+        )
+
+    layer, (x, y) = fitted(*draw(1000, 0)), draw(10_000, 9)
+    found = [
+        covered_by(layer.calibrate(*draw(1000, k), by="web"), x, y, x["web"]) for k in range(1, 6)
+    ]
+    assert np.mean(found, axis=0).min() > 0.8
+
+
+def test_large_whole_numbers_are_labels_only_if_they_repeat():
+    def draw(rows, seed):
+        x, y = stores(rows, seed, 1)
+        x["id"], x["revenue"] = 10**9 + x["web"], (1e9 * x["age"]).round()
+        return x.assign(ratio=pd.Categorical(np.where(x["web"], np.inf, 0.5))), y
+
+    layer, (x, y) = fitted(*draw(3000, 0)), draw(10_000, 1)
+    layer.calibrate(*draw(3000, 0), by=["id", "revenue"])
+    assert covered_by(layer, x, y, x["web"]) == pytest.approx(0.9, abs=0.03)
+    layer.calibrate(*draw(3000, 0), by=["id", "revenue", "ratio"])
+    assert layer.predict(x)["out_of_range"].mean() < 0.02
+
+
 def test_a_rate_gets_the_width_of_its_exposure():
     rng = np.random.default_rng(0)
     x, years = rng.uniform(-1, 1, (24_000, 3)), rng.uniform(0.1, 2, 24_000)
@@ -125,10 +166,10 @@ def test_every_container_gives_the_same_calibration(name):
     ("by", "error", "message"),
     [
         (["shop"], ValueError, "by names the column 'shop', but x has the columns"),
-        (["web", "web"], ValueError, "each column once"),
+        (["web", "web"], ValueError, "each only once"),
         ([1.5], TypeError, r"by must be a list of the names or places.*1\.5"),
         (np.arange(200.0), TypeError, "by must be a list of the names or places"),
-        (["day"], TypeError, "by names 'day', which holds datetime"),
+        (["day"], TypeError, "by names 'day', which holds Timestamp.*astype"),
     ],
 )
 def test_a_bad_by_is_refused_and_changes_nothing(by, error, message):

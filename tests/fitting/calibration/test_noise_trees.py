@@ -194,3 +194,32 @@ def test_groups_are_drawn_alike_everywhere_and_need_a_measured_correlation():
     layer.calibrate(x[:300] / 2, y[:300], held_out=True)
     with pytest.raises(tf.errors.InvalidArgumentError, match="never measured"):
         traced(x, names)
+
+
+def test_the_shocks_of_past_months_are_not_learnt_from_held_out_rows():
+    def year(seed):
+        rng, month = np.random.default_rng(seed), np.arange(2400) // 200
+        x = np.c_[rng.random(2400), month]
+        return x, 20.0 * (x[:, 0] > 0.5) + rng.normal(size=12)[month] + rng.normal(size=2400) / 2
+
+    layer = samples.adapted(forest(*year(0), max_depth=1), *year(0))
+    found = [
+        samples.coverage(layer.calibrate(*year(k), held_out=True), *year(k + 1))
+        for k in range(1, 9)
+    ]
+    assert np.mean(found) > 0.78
+
+
+def test_noise_of_the_trees_that_the_curves_undo_is_not_taken_out_again():
+    def draw(rows, seed):
+        rng = np.random.default_rng(seed)
+        x = rng.lognormal(0, 2, (rows, 40))
+        return x, x[:, 0] + rng.normal(size=rows)
+
+    found = [
+        samples.coverage(
+            calibrated(forest(*train, min_samples_leaf=5, max_features=3), train), *draw(3000, 9)
+        )
+        for train in (draw(500, seed) for seed in range(6))
+    ]
+    assert np.mean(found) > 0.88

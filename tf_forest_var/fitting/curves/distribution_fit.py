@@ -6,7 +6,7 @@ import scipy.special
 from forest_var.model import basis
 from forest_var.model.curves import Curves
 from forest_var.model.levels import QuantileFunction, coordinate
-from forest_var.model.noise_trees import BY_LOWER, WIDTH
+from forest_var.model.noise_trees import BY_LOWER, TERMS, WIDTH
 from tf_forest_var.fitting.curves.correlation import group_correlation
 from tf_forest_var.fitting.curves.level_grid import Levels, rows_for_coverage
 from tf_forest_var.fitting.curves.mass_fit import fit_masses
@@ -73,6 +73,11 @@ def _like_served(fit: TargetFit, inputs: Inputs, columns: list[Members]) -> Evid
     return fit.evidence._replace(noise=noise)
 
 
+def _with_segments(evidence: Evidence, inputs: Inputs, trees: list[Tree]) -> Evidence:
+    shifts = sums(trees, inputs.schema, inputs.at(evidence.row))[:, : TERMS - BY_LOWER]
+    return evidence._replace(noise=np.c_[evidence.terms[:BY_LOWER].T, shifts])
+
+
 def fit_distribution(
     fit: TargetFit, levels: Levels, inputs: Inputs | None, has_groups: bool
 ) -> tuple[Curves, list[Tree]]:
@@ -80,39 +85,46 @@ def fit_distribution(
 
     Without rows to rank, the fitted rows serve, each against curves that it had no part in.
     """
-    form, support, evidence, ends = _better_form(fit), fit.support, fit.evidence, levels.ends
+    form, support, ends, trees = _better_form(fit), fit.support, levels.ends, []
     knots, wanted = coordinate(levels.grid), coordinate(levels.served)
     blend = np.stack([np.interp(wanted, knots, one) for one in np.eye(len(knots))], axis=1)
-    of_levels, changes = (blend @ part for part in _quantiles(form, support, evidence, levels.grid))
+    of_levels, changes = (blend @ v for v in _quantiles(form, support, fit.evidence, levels.grid))
 
-    parts = [Ranks.of(form, of_levels, support, evidence, changes)]
-    parts += [Ranks.of(form, of_levels, support, fit.to_rank)] if fit.to_rank else []
-    shifts = parts[-1].shifts(levels.served)
-    parts, trees = [part.shifted(shifts) for part in parts], []
+    def ranks(evidence: Evidence, is_held_out: bool) -> Ranks:
+        return Ranks.of(form, of_levels, support, evidence, None if is_held_out else changes)
+
+    # The rows that were fitted, and then any that were held out. The last set the ranks.
+    parts = [fit.evidence, *filter(None, [fit.to_rank])]
+    ranked = ranks(parts[-1], bool(fit.to_rank))
+    of_levels[:, 0] += ranked.shifts(levels.served)
     if inputs and inputs.by:
-        ranks = parts[-1]
-        columns = inputs.segments(ranks.evidence.row, rows_for_coverage(levels.coverage))
-        if fit.noise_trees and not fit.to_rank:
-            aligned = _like_served(fit, inputs, columns)
-            ranks = Ranks.of(form, of_levels, support, aligned, changes).shifted(shifts)
-        at_ends = ranks._replace(curves=ranks.curves[ends])
-        trees = at_ends.trees_of_segments(levels.served[ends], columns)
+        columns = inputs.segments(parts[-1].row, rows_for_coverage(levels.coverage))
+        is_aligned = fit.to_rank or not fit.noise_trees
+        ranked = ranks(
+            parts[-1] if is_aligned else _like_served(fit, inputs, columns), bool(fit.to_rank)
+        )
+        trees = ranked._replace(curves=ranked.curves[ends]).trees_of_segments(
+            levels.served[ends], columns
+        )
         scores = scipy.special.ndtri(levels.served)
         upper = np.interp(scores, scores[ends], [0, 1])
         of_levels[:, basis.SIZE + BY_LOWER :] = np.c_[1 - upper, upper]
+        parts = [_with_segments(part, inputs, trees) for part in parts]
     # An interval is closed, so each curve moves outward by more than any rounding error.
-    margin = (
-        1e-10 * (abs(of_levels).sum(axis=1) + abs(shifts)) + fit.rounding / parts[0].scale.min()
-    )
-    of_levels[:, 0] += shifts + np.sign(levels.served - 0.5) * margin
-    of_levels = basis.served(of_levels)
-    curves = form._replace(main=np.vstack([form.main[:2], of_levels[ends]]), of_levels=of_levels)
+    margin = 1e-10 * abs(of_levels).sum(axis=1) + fit.rounding / ranked.scale.min()
+    of_levels[:, 0] += np.sign(levels.served - 0.5) * margin
+    served = basis.served(of_levels)
+    curves = form._replace(main=np.vstack([form.main[:2], served[ends]]), of_levels=served)
 
-    if len(support.masses(evidence.y)):
-        factors, function = form.basis.plain_factors(evidence.signals), _function(parts[0], levels)
-        curves = curves._replace(masses=fit_masses(support, evidence, factors, function))
+    if len(support.masses(parts[0].y)):
+        factors, function = (
+            form.basis.plain_factors(parts[0].signals),
+            _function(ranks(parts[0], False), levels),
+        )
+        curves = curves._replace(masses=fit_masses(support, parts[0], factors, function))
     if has_groups:
-        below, at_most = np.concatenate([_function(p, levels).cdf(p.cells.T) for p in parts]).T
-        groups = np.concatenate([part.evidence.group for part in parts])
+        final = map(ranks, parts, (False, True))
+        below, at_most = np.concatenate([_function(r, levels).cdf(r.cells.T) for r in final]).T
+        groups = np.concatenate([part.group for part in parts])
         curves = curves._replace(correlation=np.array([group_correlation(below, at_most, groups)]))
     return curves, trees

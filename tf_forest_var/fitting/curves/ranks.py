@@ -8,6 +8,7 @@ from forest_var.model import basis
 from forest_var.model.curves import Curves
 from forest_var.model.noise_trees import WIDTH
 from forest_var.trees.target_transform import FAR
+from tf_forest_var.fitting.curves.level_grid import rows_for_coverage
 from tf_forest_var.fitting.curves.scaled_support import ScaledSupport
 from tf_forest_var.fitting.noise.segments import Members
 from tf_forest_var.fitting.noise.small_trees import Tree
@@ -42,9 +43,6 @@ class Ranks(NamedTuple):
             evidence, curves, np.stack(support.cells_of(evidence.y)), frame.scale, is_held_out
         )
 
-    def shifted(self, shifts: np.ndarray) -> "Ranks":
-        return self._replace(curves=self.curves + shifts[:, None] * self.scale)
-
     def _take(self, rows: np.ndarray) -> "Ranks":
         curves, cells = self.curves[:, rows], self.cells[:, rows]
         return Ranks(self.evidence.take(rows), curves, cells, self.scale[rows], self.is_guaranteed)
@@ -75,9 +73,13 @@ class Ranks(NamedTuple):
     def trees_of_segments(self, levels: np.ndarray, columns: list[Members]) -> list[Tree]:
         """For each column of `by`, one that gives the shifts of the two curves. They add up."""
         ranks = self._replace(curves=self.curves.copy())
-        found = [(s, members, np.zeros((s.count, WIDTH))) for s, members in columns]
+        needed = rows_for_coverage(levels[1] - levels[0])
+        found = [(s, members, np.zeros((s.size, WIDTH))) for s, members in columns]
         for _, members, shifts in found * (_PASSES if len(found) > 1 else 1):
             for segment, rows in members.items():
-                shifts[segment, :2] += (more := ranks._take(rows).shifts(levels))
+                more = ranks._take(rows).shifts(levels)
+                # Too few rows can show that an interval is too narrow, but not that it is too wide.
+                more *= len(rows) >= needed or more * [-1, 1] > 0
+                shifts[segment, :2] += more
                 ranks.curves[:, rows] += more[:, None] * self.scale[rows]
         return [segments.tree(shifts) for segments, _, shifts in found]

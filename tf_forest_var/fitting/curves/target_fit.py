@@ -46,22 +46,14 @@ def _mean(evidence: Evidence, origin: float, scale: np.ndarray) -> tuple[np.ndar
     return weights, evidence.residual - weights @ terms
 
 
-def _variance(factors: basis.Factors, squares: np.ndarray, weight: float) -> tuple[np.ndarray, ...]:
-    """The curve of its logarithm, and its values."""
-    curve, products = (
-        moment_fit.fit_log_variance(factors, squares, weight),
-        basis.products(factors[:2]),
-    )
-    return curve, np.exp(basis.values_of(curve[None], products, factors.noise)[0])
-
-
-def _as_from_all_trees(
+def _excess_errors(
     evidence: Evidence, residual: np.ndarray, variance: np.ndarray, bias_weight: float
-) -> tuple[Evidence, np.ndarray]:
-    """Takes the excess out of the residuals. The predictions move, so that y keeps its ties."""
-    excess = evidence.excess @ [1, bias_weight**2, 2 * bias_weight]
-    kept = residual * np.sqrt(np.clip(1 - excess / variance, _LEAST_KEPT, 1))
-    return evidence._replace(mean=evidence.mean + (residual - kept)), kept
+) -> np.ndarray:
+    """The part of each residual that the whole forest would not have."""
+    shares = evidence.excess @ [1, bias_weight**2, 2 * bias_weight] / variance
+    # Where a few trees are far out, the curves undo their noise, so it must not count in full.
+    shares = np.minimum(shares, np.median(shares))
+    return residual * (1 - np.sqrt(np.clip(1 - shares, _LEAST_KEPT, 1)))
 
 
 def _noise_trees(
@@ -112,10 +104,15 @@ def fit_target(
             to_rank = _with_terms(to_rank, sums(found.trees, inputs.schema, inputs.at(to_rank.row)))
 
     factors = axes.plain_factors(evidence.signals)
-    log_variance, variance = _variance(factors, residual**2 + least, weight)
+    log_variance = moment_fit.fit_log_variance(factors, residual**2 + least, weight)
     if evidence.excess.any() and not is_lookup:
-        evidence, residual = _as_from_all_trees(evidence, residual, variance, of_mean[2])
-        log_variance, variance = _variance(factors, residual**2 + least, weight)
+        excess = _excess_errors(
+            evidence, residual, np.exp(factors.values_of(log_variance)), of_mean[2]
+        )
+        # The predictions move, so that y keeps its ties.
+        evidence, residual = evidence._replace(mean=evidence.mean + excess), residual - excess
+        log_variance = moment_fit.fit_log_variance(factors, residual**2 + least, weight)
+    variance = np.exp(factors.values_of(log_variance))
     smearing = smearing_of(residual / np.sqrt(variance), evidence.y)
     if support.has_pole:
         centre = evidence.y - residual

@@ -12,12 +12,12 @@ import numpy as np
 
 from forest_var.trees.schema import Schema
 from tf_forest_var.fitting.noise.bins import BINS, Bins, binned, bins_of
-from tf_forest_var.fitting.noise.small_trees import Split, Tree
+from tf_forest_var.fitting.noise.small_trees import Split, Tree, scaled
 from tf_forest_var.wrappers.moments import moments_by_leaf
 from tf_forest_var.wrappers.threads import threaded_map
 
 # These three bound the time that the trees add to each served row.
-_MOST_TREES, _DEPTH, _MOST_COLUMNS = 20, 3, 24
+_MOST_TREES, _DEPTH, _MOST_COLUMNS = 12, 3, 24
 _DOUBT = 30.0
 _LEAST_ROWS = 15  # In a leaf. Each leaf also counts as having that many more, without any error.
 _PATIENCE = 3
@@ -162,27 +162,26 @@ def _screened(
 
 def _models(
     x: np.ndarray, schema: Schema, objective: Objective, fold: np.ndarray, width: int
-) -> dict[int, _Model]:
-    """By the fold that each is tested on. That of −1 is trained on all rows."""
+) -> list[_Model]:
+    """One without each fold."""
     columns = np.setdiff1d(range(schema.num_columns), schema.ignored).tolist()
     if len(x) < 4 * _LEAST_ROWS or len(numbers := np.unique(fold)) < 2 or not columns:
-        return {}
+        return []
     bins = bins_of(x, schema, columns)
     choose = _screened(x, bins, objective.steps(np.zeros((len(x), width))), fold)
-    chosen = {number: choose(number) for number in (*numbers, -1)}
-    used, models = np.unique([*chosen.values()]), {}
+    chosen = {number: choose(number) for number in numbers}
+    used, models = np.unique([*chosen.values()]), []
     cells = binned(x, [bins[at] for at in used])
     for number, own in chosen.items():
         its_cells, its_bins = cells.take(used.searchsorted(own), axis=1), [bins[at] for at in own]
-        models[number] = _Model(its_cells, its_bins, objective, fold == number, width)
+        models.append(_Model(its_cells, its_bins, objective, fold == number, width))
     return models
 
 
-def _rounds(models: dict[int, _Model], rows: int, width: int) -> Iterator[np.ndarray]:
-    tested = [model for number, model in models.items() if number >= 0]
-    for _ in range(_MOST_TREES if tested else 0):
+def _rounds(models: list[_Model], rows: int, width: int) -> Iterator[np.ndarray]:
+    for _ in range(_MOST_TREES if models else 0):
         scores = np.empty((rows, width))
-        for model, found in zip(tested, threaded_map(_Model.grow, tested), strict=True):
+        for model, found in zip(models, threaded_map(_Model.grow, models), strict=True):
             scores[model.test] = found
         yield scores
 
@@ -195,7 +194,7 @@ def cross_fitted(
 
 
 class Boosted(NamedTuple):
-    trees: list[Tree]
+    trees: list[Tree]  # Their sum is the mean of the folds' models.
     scores: np.ndarray  # Those of `cross_fitted`.
 
 
@@ -212,6 +211,6 @@ def boosted(
             break
     if (gains := without - least).mean() <= gains.std() / np.sqrt(len(x)):
         return Boosted([], 0 * best)
-    for _ in range(count):
-        models[-1].grow()
-    return Boosted(models[-1].trees, best)
+    # One model of all rows would give scores of another kind than those that the curves know.
+    averaged = [scaled(tree, 1 / len(models)) for model in models for tree in model.trees[:count]]
+    return Boosted(averaged, best)

@@ -93,7 +93,7 @@ def limits_of(
         elif len(known):
             table[column, :2] = -FAR, FAR
             segments = Segments(column, known.astype(np.float32), np.empty(0, np.float32))
-            is_unseen = np.arange(segments.count) == len(known)
+            is_unseen = np.arange(segments.size) == len(known)
             trees.append(segments.tree(np.outer(is_unseen, np.arange(WIDTH) == UNSEEN - WIDTH)))
     table[list(schema.ignored)] = -FAR, FAR, 1
     return Limits(table, trees)

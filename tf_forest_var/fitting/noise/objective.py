@@ -41,7 +41,8 @@ class ResidualShape(NamedTuple):
         return cls(residual, is_on_mass, design @ weights)
 
     def on(self, rows: np.ndarray) -> "ResidualShape":
-        return self._make(None if part is None else part[rows] for part in self)
+        is_on_mass = None if self.is_on_mass is None else self.is_on_mass[rows]
+        return ResidualShape(self.residual[rows], is_on_mass, self.start[rows])
 
     def _errors(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each one's sign, its size in scales, and the logarithm of its scale."""

@@ -32,14 +32,14 @@ class Segments(NamedTuple):
         )
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return len(self.common) + len(self.cuts) + 2
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Each value's segment. That of NaN is the last."""
         of_range = len(self.common) + self.cuts.searchsorted(values, "right")
         found = np.where(np.isin(values, self.common), self.common.searchsorted(values), of_range)
-        return np.where(np.isnan(values), self.count - 1, found)
+        return np.where(np.isnan(values), self.size - 1, found)
 
     def tree(self, values: np.ndarray) -> Tree:
         """Gives each segment its row of `values`."""
@@ -48,4 +48,4 @@ class Segments(NamedTuple):
         return lookup(self.column, edges, values[self(np.append(np.float32(np.nan), edges))])
 
 
-type Members = tuple[Segments, dict[int, np.ndarray]]  # The rows of each segment that has enough.
+type Members = tuple[Segments, dict[int, np.ndarray]]  # The rows of each segment.

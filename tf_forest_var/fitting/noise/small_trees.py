@@ -36,6 +36,12 @@ def lookup(column: int, edges: np.ndarray, values: np.ndarray) -> Tree:
     return Split(column, edges[half], lookup(column, *below), lookup(column, *above))
 
 
+def scaled(tree: Tree, factor: float) -> Tree:
+    if not isinstance(tree, Split):
+        return tree * factor
+    return Split(*tree[:2], scaled(tree.negative, factor), scaled(tree.positive, factor))
+
+
 def _forest(trees: Sequence[Tree]) -> Forest:
     nodes: list[Tree] = []
     children: list[list[int]] = []
@@ -58,7 +64,7 @@ def _forest(trees: Sequence[Tree]) -> Forest:
             else:
                 threshold[place] = node.test
     leaves = [node for node in nodes if not isinstance(node, Split)]
-    values = np.array([[*leaf, *[0.0] * (WIDTH - len(leaf))] for leaf in leaves])
+    values = np.array([[*leaf, *[0.0] * (WIDTH - len(leaf))] for leaf in leaves], float)
     never = np.zeros(len(nodes), bool)
     return Forest(roots, np.array(children), column, threshold, never, values, np.empty(0), sets)
 
