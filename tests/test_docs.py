@@ -10,7 +10,7 @@ from readme import ROOT, code_in
 import tf_forest_var as tfv
 
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if code_in(page)]
-STAND_ALONE = ("README.md", "guide.md")
+STAND_ALONE = ("README.md", "guide.md", "rows.md")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -103,7 +103,7 @@ def test_an_empty_batch_gives_empty_outputs(targets):
     x, y = numbers(targets=targets)
     layer = samples.with_every_output(samples.numbers_model(targets), x, y)
     for call in (layer, tf.function(layer)):
-        assert {tuple(value.shape) for value in call(x[:0]).values()} == {y[:0].shape}
+        assert {tuple(value.shape) for value in call(x[:0]).values()} == {y[:0].shape, (0,)}
 
 
 def test_outputs_and_dtype_are_as_chosen():

@@ -17,7 +17,8 @@ def test_every_output_is_the_same_in_a_graph_and_under_predict(flavour, targets)
     x, y = numbers(targets=targets)
     layer = samples.with_every_output(samples.numbers_model(targets), x, y, layers)
     traced = tf.function(layer).get_concrete_function(tf.TensorSpec([None, 4]))
-    assert {tuple(v.shape) for v in traced.structured_outputs.values()} == {(None, *y.shape[1:])}
+    shapes = {key: tuple(value.shape) for key, value in traced.structured_outputs.items()}
+    assert shapes.pop("out_of_range") == (None,) and {*shapes.values()} == {(None, *y.shape[1:])}
     assert_outputs_close(traced(tf.constant(x)), layer(x))
     inputs = keras.Input([4])
     model = keras.Model(inputs, layer(keras.layers.Rescaling(2.0)(inputs)))

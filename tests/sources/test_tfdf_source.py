@@ -93,7 +93,7 @@ def test_a_model_of_one_matrix():
 def test_uses_the_live_models_settings_for_every_output(model):
     x, y = features()
     layer = samples.with_every_output(model, x, y, tfv.tf_keras)
-    assert len(layer(x)) == 11
+    assert len(layer(x)) == 12
     assert all(np.isfinite(value).all() for value in layer(x).values())
 
 

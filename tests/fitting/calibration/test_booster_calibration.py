@@ -283,10 +283,11 @@ def test_a_calibrated_booster_is_the_same_through_files_threads_and_exports(flav
     (keras, layers), (x, y), new = flavour, boosters.frame(), boosters.frame(40, seed=1)[0]
     trained = overfitting(objective="gamma", min_data_per_group=5).fit(x, y)
     layer = samples.adapted(trained, x, y, layers).calibrate(x, y)
+    new["colour"] = new["colour"].astype(object).fillna("unseen")
     expected = layer(new)
     tensors = {
         "sold_at": tf.constant(new["sold at"]),
-        "colour": tf.constant(list(new["colour"].astype(object).fillna(""))),
+        "colour": tf.constant(list(new["colour"])),
         **{name: tf.constant(np.array(new[name])) for name in ("size", "age", "town")},
     }
     inputs = {name: keras.Input((), dtype=t.dtype.name, name=name) for name, t in tensors.items()}

@@ -53,6 +53,20 @@ def test_each_value_of_each_column_is_covered():
     assert covered_by(layer, x, y, x["web"]) == pytest.approx(0.9, abs=0.01)
 
 
+def test_columns_that_overlap_do_not_undo_each_others_shifts():
+    def draw(rows, seed):
+        rng = np.random.default_rng(seed)
+        x = pd.DataFrame(rng.random((rows, 2)), columns=FEATURES)
+        x["shop"] = rng.integers(60, size=rows)
+        x["item"] = (x["shop"] + rng.integers(3, size=rows)) % 60
+        effects = np.random.default_rng(99).normal(size=(2, 60))
+        return x, effects[0, x["shop"]] + effects[1, x["item"]] + 0.2 * rng.normal(size=rows)
+
+    layer, (x, y) = fitted(*draw(300, 0)), draw(40_000, 1)
+    layer.calibrate(*draw(40_000, 2), by=["shop", "item"])
+    assert min(covered_by(layer, x, y, x[name]).min() for name in ("shop", "item")) > 0.81
+
+
 def test_held_out_rows_give_each_value_its_own_conformal_guarantee():
     layer, (x, y) = fitted(*stores(500, 0, 8)), stores(4000, 1, 8)
     found = [

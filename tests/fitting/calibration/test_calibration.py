@@ -75,8 +75,9 @@ def test_corrects_the_bias_of_an_underfitted_forest():
 
 
 @pytest.mark.parametrize("held_out", [False, True])
-@pytest.mark.parametrize(("scale", "shift"), [(1e-6, 0), (-1e5, 1e9)])
+@pytest.mark.parametrize(("scale", "shift"), [(2.0**-20, 0), (-(2.0**17), 1e9)])
 def test_follows_any_shift_and_scale(scale, shift, held_out):
+    """Other scales round otherwise, which can tip a noise tree's choice between two splits."""
     (x, y), (other, other_y) = numbers(), numbers(seed=1)
     model = sklearn_forest(x, y)
     plain = calibrated(model, (x, y), (other, other_y) if held_out else None, bounds=None)(x)

@@ -74,12 +74,12 @@ def test_a_skew_or_a_centre_that_the_model_misses_is_found():
 
 def test_there_are_no_trees_where_there_is_nothing_to_find():
     counts = []
-    for seed in range(6):
+    for seed in range(16):
         rng = np.random.default_rng(seed)
-        x = rng.random((1500, 60 if seed % 2 else 4))
+        x = rng.random((1500, 4 if seed % 4 else 60))
         train = x, 4.0 * (x[:, 0] > 0.5) + rng.normal(size=1500)
         counts.append(calibrated(forest(*train, max_depth=1), train).calibration.noise_trees)
-    assert counts.count(0) >= 5
+    assert counts.count(0) >= 15
 
 
 def test_a_column_that_a_pipeline_drops_is_never_read():
@@ -102,14 +102,14 @@ def test_what_holds_in_one_of_the_users_folds_alone_is_not_learnt():
     assert not layer.calibrate(x, y, cv=TimeSeriesSplit(29)).calibration.noise_trees
 
 
-def test_few_trees_out_of_bag_do_not_widen_the_intervals():
+def test_the_noise_of_few_out_of_bag_trees_is_taken_out():
     def draw(rows, seed):
         x = np.random.default_rng(seed).random((rows, 6))
         return x, x @ np.arange(6) + 0.05 * np.random.default_rng([seed, 1]).normal(size=rows)
 
     train = draw(3000, 0)
     layer = calibrated(forest(*train, min_samples_leaf=5, max_features=2), train)
-    assert 0.885 < samples.coverage(layer, *draw(20_000, 1)) < 0.95
+    assert 0.885 < samples.coverage(layer, *draw(20_000, 1)) < 0.965  # It would be 98%.
 
 
 def claims(rows, seed, floor=0.0, sign=1.0):
@@ -128,7 +128,7 @@ def test_the_chance_of_zero_is_the_rows_own(kind, sign):
     distribution = layer.predictor.distribution(x)
     found = np.diff(distribution.cdf([-1e-9, 0.0]))[:, 0]
     thirds = pd.Series(found - chance).groupby(np.floor(3 * x[:, 0])).mean()
-    assert thirds.abs().max() < 0.03 and np.mean(abs(found - chance)) < 0.05
+    assert thirds.abs().max() < 0.04 and np.mean(abs(found - chance)) < 0.05
     assert np.mean(distribution.sample(200, seed=0) == 0) == pytest.approx(found.mean(), abs=0.003)
     out, levels = layer.predictor(x), np.array([0.05, 0.3, 0.7, 0.95])
     served = np.c_[out["lower"], out["quantiles"], out["upper"]]

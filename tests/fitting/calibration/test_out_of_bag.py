@@ -38,7 +38,7 @@ def test_spread_and_local_bias_match_dense_matrices(size):
     between = np.var(predictions, axis=0, where=is_out[:, :, 0])
     tree_variance = between * left_out / (left_out - 1)
     within = k @ y**2 - mean**2 - between
-    spread = within + tree_variance * (1 - 1 / 150) + tree_variance * (1 / left_out - 1 / 150)
+    spread = within + tree_variance * (1 - 1 / 150)
     bias = []
     for own, weights in zip(same_group, k, strict=True):
         without = k[:, ~own] @ y[~own] / k[:, ~own].sum(axis=1)
@@ -47,6 +47,8 @@ def test_spread_and_local_bias_match_dense_matrices(size):
     evidence = evidence_of(model, x, y, groups if size > 1 else None)
     np.testing.assert_allclose(evidence.mean[:, 0], mean, atol=1e-9)
     np.testing.assert_allclose(evidence.spread[:, 0], spread, atol=5e-4)
+    excess = tree_variance * (1 / left_out - 1 / 150)
+    np.testing.assert_allclose(evidence.excess[:, 0, 0], excess, atol=1e-9)
     np.testing.assert_allclose(evidence.bias[:, 0], bias, atol=5e-4)
 
 

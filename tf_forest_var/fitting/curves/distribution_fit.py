@@ -6,7 +6,7 @@ import scipy.special
 from forest_var.model import basis
 from forest_var.model.curves import Curves
 from forest_var.model.levels import QuantileFunction, coordinate
-from forest_var.model.noise_trees import BY_LOWER, TERMS, WIDTH
+from forest_var.model.noise_trees import BY_LOWER, TERMS
 from tf_forest_var.fitting.curves.correlation import group_correlation
 from tf_forest_var.fitting.curves.level_grid import Levels, rows_for_coverage
 from tf_forest_var.fitting.curves.mass_fit import fit_masses
@@ -15,7 +15,6 @@ from tf_forest_var.fitting.curves.ranks import Ranks
 from tf_forest_var.fitting.curves.scaled_support import ScaledSupport
 from tf_forest_var.fitting.curves.target_fit import TargetFit
 from tf_forest_var.fitting.noise.inputs import Inputs
-from tf_forest_var.fitting.noise.segments import Members
 from tf_forest_var.fitting.noise.small_trees import Tree, sums
 from tf_forest_var.fitting.residuals.evidence import Evidence
 
@@ -63,16 +62,6 @@ def _function(ranks: Ranks, levels: Levels) -> QuantileFunction:
     return QuantileFunction.through(levels.served, ranks.curves, np.array(levels.coverage), ends)
 
 
-def _like_served(fit: TargetFit, inputs: Inputs, columns: list[Members]) -> Evidence:
-    """A segment's shift must suit the served noise trees, and not those of the folds."""
-    noise = np.array(fit.evidence.noise)
-    served = sums(fit.noise_trees, inputs.schema, inputs.at(fit.evidence.row))
-    for _, members in columns:
-        for rows in members.values():
-            noise[rows, :WIDTH] += np.mean(served[rows] - noise[rows, :WIDTH], axis=0)
-    return fit.evidence._replace(noise=noise)
-
-
 def _with_segments(evidence: Evidence, inputs: Inputs, trees: list[Tree]) -> Evidence:
     shifts = sums(trees, inputs.schema, inputs.at(evidence.row))[:, : TERMS - BY_LOWER]
     return evidence._replace(noise=np.c_[evidence.terms[:BY_LOWER].T, shifts])
@@ -99,10 +88,7 @@ def fit_distribution(
     of_levels[:, 0] += ranked.shifts(levels.served)
     if inputs and inputs.by:
         columns = inputs.segments(parts[-1].row, rows_for_coverage(levels.coverage))
-        is_aligned = fit.to_rank or not fit.noise_trees
-        ranked = ranks(
-            parts[-1] if is_aligned else _like_served(fit, inputs, columns), bool(fit.to_rank)
-        )
+        ranked = ranks(parts[-1], bool(fit.to_rank))
         trees = ranked._replace(curves=ranked.curves[ends]).trees_of_segments(
             levels.served[ends], columns
         )

@@ -201,16 +201,14 @@ class Boosted(NamedTuple):
 def boosted(
     x: np.ndarray, schema: Schema, objective: Objective, fold: np.ndarray, width: int
 ) -> Boosted:
-    """Stops where the folds' loss is least, and gives no trees unless that beats chance."""
+    """Stops where the folds' loss is least, which may be before the first tree."""
     models, best = _models(x, schema, objective, fold, width), np.zeros((len(x), width))
-    count, least = 0, (without := objective.losses(best))
+    count, least = 0, objective.losses(best).mean()
     for trees, scores in enumerate(_rounds(models, len(x), width), start=1):
-        if (losses := objective.losses(scores)).mean() < least.mean():
-            count, least, best = trees, losses, scores
+        if (loss := objective.losses(scores).mean()) < least:
+            count, least, best = trees, loss, scores
         elif trees - count >= _PATIENCE:
             break
-    if (gains := without - least).mean() <= gains.std() / np.sqrt(len(x)):
-        return Boosted([], 0 * best)
     # One model of all rows would give scores of another kind than those that the curves know.
     averaged = [scaled(tree, 1 / len(models)) for model in models for tree in model.trees[:count]]
     return Boosted(averaged, best)
