@@ -46,6 +46,8 @@ def split(name):
 
 def l1_ert(x, covered):
     """In points, with a classifier that has nothing in common with the one of `tfv.evaluate`."""
+    if covered.all():
+        return 10.0
     model = lightgbm.LGBMClassifier(
         n_estimators=60, num_leaves=8, min_child_samples=50, max_bin=63, n_jobs=1, verbose=-1
     )

@@ -121,6 +121,8 @@ def trial(model, x, y):
         "held out": calibration.method == "held out",
         "grouped": calibration.groups is not None,
         "coverage": covered / len(test),
+        "flagged": np.mean(out["out_of_range"] > 0),
+        "is tied": 2 * len(np.unique(y)) < len(y),
         "chance": scipy.stats.betabinom.cdf(covered, len(test), *ranks),
     }
 
@@ -145,6 +147,9 @@ def main():
     counts = {name: int(found[name].sum()) for name in ("wrong mean", "held out", "grouped")}
     print(f"{len(found)} pairs: {counts}, refused: {len(refusals)}, too low: {len(too_low)}")
     print(f"Coverage: mean {found['coverage'].mean():.1%}, least {found['coverage'].min():.1%}")
+    untied, flagged = found.query("`is tied` == False")["coverage"].mean(), found["flagged"]
+    print(f"Where at least half of y's values are distinct: {untied:.1%}")
+    print(f"Out of range: mean {flagged.mean():.1%}, over 2% in {np.sum(flagged > 0.02)} pairs")
     if len(too_low):
         print(too_low[["table", "model", "coverage"]].to_string())
     return counts["wrong mean"] + counts["held out"] + len(refusals) + len(too_low) > 0

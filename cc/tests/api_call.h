@@ -36,7 +36,7 @@ struct ApiResult {
 // `walk` is a call of the variance op. With `steps`, a call of the steps op, x is that one's.
 inline ApiResult ApiOutputs(const OpCall& walk, const OpCall* steps, int64_t end_tree,
                             const std::vector<TfvInstruction>& instructions, int64_t outputs,
-                            int threads) {
+                            int threads, bool again_as_noise = false) {
   const Tensor& features = (steps ? *steps : walk).inputs[0];
   const TfvArray x = ArrayOf(features);
   TfvTrees trees{ArrayOf(walk.inputs[1]),     {},     {}, {}, x.columns,
@@ -49,8 +49,13 @@ inline ApiResult ApiOutputs(const OpCall& walk, const OpCall* steps, int64_t end
   }
   const int64_t range[] = {0, end_tree};
   const TfvArray list{instructions.data(), static_cast<int64_t>(instructions.size()), 1};
-  const TfvProgram program{
+  TfvProgram program{
       ArrayOf(walk.inputs[2]), std::max<int64_t>(walk.targets, 1), {range, 1, 2}, list, 4, outputs};
+  if (again_as_noise) {
+    program.noise_forest = trees.forest;
+    program.noise_table = program.leaf_table;
+    program.noise_ranges = program.tree_ranges;
+  }
   const int64_t rows = features.size() ? x.rows : 0;
   std::vector<double> out(outputs * rows);
   TfvPlan* plan;

@@ -29,6 +29,17 @@ TEST(TheApiGivesTheOpsBitsForAnyNumberOfRowsAndThreads) {
   }
 }
 
+TEST(NoiseTreesFollowTheModelsSums) {
+  for (const int64_t rows : {1, 130, 5000}) {
+    const Scenario scenario({{9, 6, 3}, rows}, 1);
+    const OpCall call = scenario.CallOf(Op::kVariance);
+    const int64_t first = call.inputs[2].shape[1] + 2;
+    const ApiResult found = ApiOutputs(
+        call, nullptr, 9, {{TFV_LOAD, 0, first, 0, 0, 0}, {TFV_STORE, 1, 0, 0, 0, 0}}, 1, 2, true);
+    CHECK(found.status == TFV_OK && Tensor::Of(found.outputs) == Invoke(call)[0], "rows", rows);
+  }
+}
+
 TEST(ConcurrentCallersShareTheApisPool) {
   const Scenario scenario({{20}, 1500}, 2);
   std::atomic<int> matches{0};
@@ -48,6 +59,9 @@ TEST(TheApiRefusesInstructionsThatReachOutside) {
   for (const TfvInstruction& bad :
        {TfvInstruction{TFV_LOAD, 0, 4, 0, 0, 0}, TfvInstruction{TFV_STORE, 0, 0, 1, 0, 0},
         TfvInstruction{TFV_ADD, 4, 0, 0, 0, 0}, TfvInstruction{TFV_WHERE, 0, 0, 0, -1, 0},
+        TfvInstruction{TFV_FEATURE, 0, call.inputs[0].shape[1], 0, 0, 0},
+        TfvInstruction{TFV_ADD, 0, TFV_K, TFV_K, 0, 0},
+        TfvInstruction{TFV_STORE, 0, TFV_K, 0, 0, 0},
         TfvInstruction{TFV_LOG1P + 1, 0, 0, 0, 0, 0}}) {
     CHECK(ApiOutputs(call, nullptr, 3, {bad}, 1, 1).status == TFV_BAD_ARGUMENT, bad.operation);
     CHECK(strstr(tfv_last_error(), "program is damaged"), tfv_last_error());

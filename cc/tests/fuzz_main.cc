@@ -80,15 +80,17 @@ void FuzzApi(const Scenario& scenario, Random& random, Tally& tally) {
   std::vector<TfvInstruction> program = StoreSums(3);
   for (int more = random.Below(6); more > 0; --more) {
     const auto any = [&](int64_t end) {
-      return random.OneIn(30) ? static_cast<int64_t>(random.Bits()) : random.Below(end);
+      return random.OneIn(30)   ? static_cast<int64_t>(random.Bits())
+             : random.OneIn(12) ? TFV_K
+                                : random.Below(end);
     };
     program.insert(
         program.begin() + random.Below(program.size()),
         {any(TFV_LOG1P + 2), any(4), any(4), any(3), any(4), BitCast<double>(random.Bits())});
   }
   const int64_t end_tree = random.Between(0, scenario.forest.trees + 1);
-  const ApiResult found =
-      ApiOutputs(walk, has_steps ? &steps : nullptr, end_tree, program, 3, random.Between(0, 3));
+  const ApiResult found = ApiOutputs(walk, has_steps ? &steps : nullptr, end_tree, program, 3,
+                                     random.Between(0, 3), random.OneIn(3));
   ++(found.status == TFV_OK ? tally.answered : tally.refused);
 }
 

@@ -14,6 +14,7 @@ FUNCTIONS = {
     **{name: getattr(np, name) for name in c_api.OPERATIONS[c_api.OPERATIONS.index("add") :]},
     "where": lambda a, b: np.where(a > b, 0.5, b),
     "constants": lambda a, b: 0 * 3 + 1 * a + (2 * b + 0) - np.zeros_like(a) / 4 + 3 * a,
+    "constants on either side": lambda a, b: (2 - a) / 3 + np.minimum(0.5, b) + 1 / b * (a == 2),
     "float32": lambda a, b: np.nextafter(np.astype(a, np.float32), np.astype(b, np.float32)),
     "table": lambda a, b: namespace_of(a).take(
         np.array([4.0, 4, 5, 6, 7, 7]),

@@ -44,5 +44,5 @@ def read(words: tf.Tensor, name: str) -> tf.Tensor:
 
 
 def is_for(words: tf.Tensor, model: FittedModel) -> tf.Tensor:
-    """Whether a graph of this model can go on reading it."""
+    """Whether it has the further inputs of this model."""
     return words[0] == _checksum(model)

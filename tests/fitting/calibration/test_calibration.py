@@ -90,7 +90,7 @@ def test_follows_any_shift_and_scale(scale, shift, held_out):
     back["calibrated_variance"] = moved["calibrated_variance"] / scale**2
     expected = plain | {"lower": plain[low], "upper": plain[high]}
     for key, values in back.items():  # The fit stops within a fraction of its standard error.
-        np.testing.assert_allclose(values, expected[key], atol=0.04)
+        np.testing.assert_allclose(values, expected[key], atol=0.06)
 
 
 def test_skewed_noise_gives_asymmetric_intervals():

@@ -89,9 +89,8 @@ def fit_distribution(
     if inputs and inputs.by:
         columns = inputs.segments(parts[-1].row, rows_for_coverage(levels.coverage))
         ranked = ranks(parts[-1], bool(fit.to_rank))
-        trees = ranked._replace(curves=ranked.curves[ends]).trees_of_segments(
-            levels.served[ends], columns
-        )
+        at_ends = ranked._replace(curves=ranked.curves[ends])
+        trees = at_ends.trees_of_segments(levels.served[ends], columns)
         scores = scipy.special.ndtri(levels.served)
         upper = np.interp(scores, scores[ends], [0, 1])
         of_levels[:, basis.SIZE + BY_LOWER :] = np.c_[1 - upper, upper]
@@ -103,10 +102,8 @@ def fit_distribution(
     curves = form._replace(main=np.vstack([form.main[:2], served[ends]]), of_levels=served)
 
     if len(support.masses(parts[0].y)):
-        factors, function = (
-            form.basis.plain_factors(parts[0].signals),
-            _function(ranks(parts[0], False), levels),
-        )
+        factors = form.basis.plain_factors(parts[0].signals)
+        function = _function(ranks(parts[0], False), levels)
         curves = curves._replace(masses=fit_masses(support, parts[0], factors, function))
     if has_groups:
         final = map(ranks, parts, (False, True))

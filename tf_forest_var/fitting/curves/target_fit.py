@@ -66,9 +66,8 @@ def _noise_trees(
     factors, masses = axes.plain_factors(evidence.signals), support.masses(evidence.y)
     # Not those of the spread, which would take the credit for a feature that it only hints at.
     signals = np.vstack([factors.of_mean[1:], factors.others[-basis.RAMPS :]])
-    shape = ResidualShape.beyond(
-        signals, residual, evidence.y == masses[0] if len(masses) else None
-    )
+    is_on_mass = evidence.y == masses[0] if len(masses) else None
+    shape = ResidualShape.beyond(signals, residual, is_on_mass)
     folds = inputs.folds(evidence.row, evidence.group)
     return boosted(inputs.at(evidence.row), inputs.schema, shape, folds, shape.start.shape[1])
 
@@ -82,10 +81,8 @@ def fit_target(
 ) -> TargetFit:
     """`precision` is the predictions' relative rounding error."""
     evidence = residuals.to_fit.take(column := (slice(None), target)).at_most(ROWS_TO_FIT)
-    to_rank, errors = (
-        residuals.to_rank and residuals.to_rank.take(column),
-        precision * abs(evidence.y),
-    )
+    to_rank = residuals.to_rank and residuals.to_rank.take(column)
+    errors = precision * abs(evidence.y)
     rounding = errors[abs(evidence.residual) <= errors].max(initial=0)
     least = max(1e-12 * np.mean(evidence.residual**2), rounding**2, 1e-100)
     # Where y is a lookup, a few trees are right far more often than all of them together.
@@ -106,9 +103,8 @@ def fit_target(
     factors = axes.plain_factors(evidence.signals)
     log_variance = moment_fit.fit_log_variance(factors, residual**2 + least, weight)
     if evidence.excess.any() and not is_lookup:
-        excess = _excess_errors(
-            evidence, residual, np.exp(factors.values_of(log_variance)), of_mean[2]
-        )
+        variance = np.exp(factors.values_of(log_variance))
+        excess = _excess_errors(evidence, residual, variance, of_mean[2])
         # The predictions move, so that y keeps its ties.
         evidence, residual = evidence._replace(mean=evidence.mean + excess), residual - excess
         log_variance = moment_fit.fit_log_variance(factors, residual**2 + least, weight)
@@ -144,9 +140,7 @@ def fit_target(
         )
 
     forms = [form(None, 0.0, moment_fit.usual_log_variance(np.log(axes.floor[0])) / 2)]
-    if (
-        np.sum((sizes := np.sort(abs(residual)))[-1 - len(sizes) // 100 :])
-        > _HEAVY_TAILS * sizes.sum()
-    ):
+    sizes = np.sort(abs(residual))
+    if sizes[-1 - len(sizes) // 100 :].sum() > _HEAVY_TAILS * sizes.sum():
         forms.append(form(*moment_fit.fit_anchored_scale(evidence, support, factors, weight)))
     return TargetFit(evidence, to_rank, support, found.trees if found else [], forms, rounding)

@@ -25,16 +25,15 @@ _STRETCHES = 4
 
 def _periods(plan: Plan, cv: Folds | None) -> np.ndarray | None:
     """The user's own folds, or stretches of held-out rows, which are often the latest in time."""
-    period = np.zeros(rows := len(plan.rows), int)
-    if plan.method is Method.HELD_OUT:
-        groups = np.arange(rows) if plan.groups is None else plan.groups
-        _, first_rows, numbered = np.unique(groups, return_index=True, return_inverse=True)
-        return first_rows[numbered] * _STRETCHES // (first_rows.max() + 1)
-    if isinstance(cv, numbers.Number | None) or len(plan.folds or ()) < 2:
+    is_held_out, period = plan.method is Method.HELD_OUT, np.zeros(rows := len(plan.rows), int)
+    if not is_held_out and (isinstance(cv, numbers.Number | None) or len(plan.folds or ()) < 2):
         return None
     for number, (_, test) in enumerate(plan.folds or ()):
         period[test] = number
-    return period
+    groups = np.arange(rows) if plan.groups is None else plan.groups
+    _, starts, numbered = np.unique(groups, return_index=True, return_inverse=True)
+    # A group stays whole, in the period of its first row.
+    return (starts * _STRETCHES // (starts.max() + 1) if is_held_out else period[starts])[numbered]
 
 
 class Inputs(NamedTuple):

@@ -43,16 +43,17 @@ def _coded_categories(ensemble: Ensemble) -> dict[int, np.ndarray]:
     if not (steps := ensemble.steps):
         return found
     for function, values in enumerate(np.split(steps.values, steps.starts[1:])):
-        column, values = (
-            steps.layout[function, 0],
-            np.nan_to_num(values[1:].astype(float), nan=-FAR, neginf=-FAR),
-        )
+        values = np.nan_to_num(values[1:].astype(float), nan=-FAR, neginf=-FAR)
         if len(values) > 2 and np.diff(values).min() < 0 < np.diff(values).max():
-            named = np.ceil(
-                steps.thresholds_of(function, ensemble.schema.dtype)[values[1:] != values[-1]]
-            )
+            edges = steps.thresholds_of(function, ensemble.schema.dtype)
+            column, named = steps.layout[function, 0], np.ceil(edges[values[1:] != values[-1]])
             found[column] = np.append(found.get(column, []), named)
     return found
+
+
+def _look_like_codes(distinct: np.ndarray, counts: np.ndarray) -> bool:
+    are_whole = np.all((np.floor(distinct) == distinct) & (abs(distinct) < 2**24))
+    return bool(are_whole and np.sum(counts == 1) <= 0.01 * counts.sum())
 
 
 def limits_of(
@@ -82,9 +83,7 @@ def limits_of(
             known = known[(known > CATEGORY_BASE) | (was_known & (counts > _FLAGGED * len(x)))]
             last = max(CATEGORY_BASE + words.missing_code - 1, extremes[column, 1])
             known = np.union1d(known, np.arange(CATEGORY_BASE + 1, last + 1) if is_partial else [])
-        elif np.all((known % 1 == 0) & (abs(known) < 2**24)) and np.sum(counts == 1) <= 0.01 * len(
-            x
-        ):
+        elif _look_like_codes(known, counts):
             known = np.union1d(known, coded[column] if is_partial else [])
         else:
             continue
