@@ -49,7 +49,7 @@ class _Excess(NamedTuple):
         return self.excess[:, None] - scores
 
     def losses(self, scores: np.ndarray) -> np.ndarray:
-        return self.steps(scores)[:, 0] ** 2
+        return np.mean(self.steps(scores) ** 2, axis=0)
 
     def settled(self, steps: np.ndarray) -> np.ndarray:
         return steps
@@ -76,7 +76,7 @@ def _names(schema: Schema) -> Iterator[str]:
 
 
 def _text(value: np.floating) -> str:
-    return f"{value:.0f}" if abs(value) >= 1e5 else f"{value:.6g}"
+    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _labels(values: np.ndarray, words: tuple[bytes, ...] | None) -> tuple[np.ndarray, list[str]]:

@@ -31,7 +31,8 @@ class Objective(Protocol):
     def steps(self, scores: np.ndarray) -> np.ndarray:
         """`[rows, values]`: each row's own Newton step from these sums of the trees."""
 
-    def losses(self, scores: np.ndarray) -> np.ndarray: ...
+    def losses(self, scores: np.ndarray) -> np.ndarray:
+        """One or more means over the rows."""
 
     def settled(self, steps: np.ndarray) -> np.ndarray:
         """The values of leaves, from their rows' mean steps."""
@@ -201,12 +202,12 @@ class Boosted(NamedTuple):
 def boosted(
     x: np.ndarray, schema: Schema, objective: Objective, fold: np.ndarray, width: int
 ) -> Boosted:
-    """Stops where the folds' loss is least, which may be before the first tree."""
+    """Stops where the last of the folds' losses is least, which may be before the first tree."""
     models, best = _models(x, schema, objective, fold, width), np.zeros((len(x), width))
-    count, least = 0, objective.losses(best).mean()
+    count, least = 0, objective.losses(best)
     for trees, scores in enumerate(_rounds(models, len(x), width), start=1):
-        if (loss := objective.losses(scores).mean()) < least:
-            count, least, best = trees, loss, scores
+        if np.any((losses := objective.losses(scores)) < least):
+            count, least, best = trees, np.minimum(losses, least), scores
         elif trees - count >= _PATIENCE:
             break
     # One model of all rows would give scores of another kind than those that the curves know.

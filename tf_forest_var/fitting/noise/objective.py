@@ -2,7 +2,7 @@
 
 The loss is that of a Laplace distribution with a centre, and with the scales exp(size ∓ skew)
 below and above it. Beyond three scales it grows only logarithmically, so no outlier decides. If
-one value of y is common, the logistic loss of meeting it is added.
+one value of y is common, the logistic loss of meeting it is a second one.
 """
 
 from typing import NamedTuple
@@ -66,8 +66,9 @@ class ResidualShape(NamedTuple):
             log_scale + np.minimum(size, _REACH) + _REACH * np.log(np.maximum(size / _REACH, 1))
         )
         if self.is_on_mass is None:
-            return losses
-        return losses + np.logaddexp(0, scores[:, MASS]) - self.is_on_mass * scores[:, MASS]
+            return np.array([losses.mean()])
+        of_mass = np.logaddexp(0, scores[:, MASS]) - self.is_on_mass * scores[:, MASS]
+        return np.array([losses.mean(), of_mass.mean()])
 
     def settled(self, steps: np.ndarray) -> np.ndarray:
         return np.where(np.arange(steps.shape[1]) == SIZE, np.log1p(steps.clip(-0.9)), steps)
