@@ -33,7 +33,7 @@ TEST_ENVIRONMENT = CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 OMP_THREAD_LIMIT=1 \
 test: $(CURRENT)/.installed $(TFDF)/.installed
 	$(MAKE) -j3 --output-sync test-fitting test-serving test-tfdf
 
-FITTING_TESTS := $(addprefix tests/,fitting sources reports predictor)
+FITTING_TESTS := $(addprefix tests/,fitting sources predictor)
 TESTS_fitting := $(FITTING_TESTS)
 TESTS_serving := $(addprefix --ignore ,tests/install $(FITTING_TESTS))
 # What depends on the libraries that are older there. `test-oldest` runs the rest under TensorFlow 2.19.

@@ -69,3 +69,9 @@ def test_too_few_rows_give_predictions_but_no_intervals():
     assert model.predict(x).shape == (12,)
     with pytest.raises(ValueError, match="too few rows"):
         model.predict_interval(x)
+
+
+def test_a_pickle_from_before_by_can_be_cloned():
+    model = tfv.UncertaintyRegressor(ensemble.RandomForestRegressor())
+    del model.by
+    assert sklearn.clone(pickle.loads(pickle.dumps(model))).by is None

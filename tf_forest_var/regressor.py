@@ -56,6 +56,7 @@ class UncertaintyRegressor(base.RegressorMixin, base.MetaEstimatorMixin, base.Ba
 
     # With metadata routing on, these let searches pass both on to `fit`.
     __metadata_request__fit: ClassVar = {"sample_weight": None, "groups": None}
+    by: By = None  # Pickles of release 0.2.0 do not have it.
 
     def __init__(
         self,

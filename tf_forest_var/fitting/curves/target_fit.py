@@ -96,7 +96,10 @@ def fit_target(
     found = inputs and _noise_trees(inputs, evidence, axes, support, residual / scale)
     if inputs and found and found.trees:
         evidence = _with_terms(evidence, found.scores)
-        of_mean, residual = _mean(evidence, origin, scale)
+        # Any drift is taken out first, or the trees' terms would get a part of it.
+        drift = of_mean[0] + of_mean[1] * (evidence.mean - origin)
+        more, residual = _mean(evidence._replace(y=evidence.y - drift), origin, scale)
+        of_mean = np.append(of_mean[:2] + more[:2], more[2:])
         if to_rank:
             to_rank = _with_terms(to_rank, sums(found.trees, inputs.schema, inputs.at(to_rank.row)))
 
